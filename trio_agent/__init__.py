@@ -1,0 +1,56 @@
+"""An LLM's tool-calling loop for trio, which can be stopped at any instant."""
+
+from . import errors, events
+from ._agent import Agent
+from ._answers import Answers, Approve, Deny, Pending, PendingKind, Provide
+from ._conversation import Conversation
+from ._limits import Limits
+from ._messages import (
+    Attachment,
+    EndReason,
+    Message,
+    ReasoningPart,
+    TextPart,
+    ToolCall,
+    ToolResult,
+    ToolStatus,
+)
+from ._outcome import ReplyResult
+from ._reply import Reply
+from ._usage import Usage
+from .errors import AgentError, ConversationBusy, LimitExceeded, ModelError, ToolError
+from .tools._context import ToolContext
+from .tools._tool import Tool, tool
+
+__all__ = [
+    "Agent",
+    "AgentError",
+    "Answers",
+    "Approve",
+    "Attachment",
+    "Conversation",
+    "ConversationBusy",
+    "Deny",
+    "EndReason",
+    "LimitExceeded",
+    "Limits",
+    "Message",
+    "ModelError",
+    "Pending",
+    "PendingKind",
+    "Provide",
+    "ReasoningPart",
+    "Reply",
+    "ReplyResult",
+    "TextPart",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolResult",
+    "ToolStatus",
+    "Usage",
+    "errors",
+    "events",
+    "tool",
+]

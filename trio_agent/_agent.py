@@ -1,0 +1,101 @@
+"""`Agent`: where replies begin."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeAlias
+
+import attrs
+import trio
+
+from ._answers import Answers
+from ._checks import check_type
+from ._conversation import Conversation
+from ._loop import Loop
+from ._messages import Attachment, Message, Part, TextPart
+from ._outcome import ReplyResult
+from ._reply import Reply, open_reply
+from ._settings import Settings
+from ._state import reply_id_for
+from .errors import UsageError
+
+Prompt: TypeAlias = str | Sequence[str | Attachment] | Answers
+
+
+@attrs.frozen(eq=False, repr=False)
+class Agent(Settings):
+    """A model, its tools and its limits. Immutable, so tasks may share it freely.
+
+    Args:
+        model: Such as `trio_agent.models.OpenAIChat`.
+        tools: `Tool`s, or bare functions.
+        instructions: The system prompt.
+        name: What to call it in traces, and as a sub-agent.
+        limits: What one reply may spend.
+        observers: Plain functions, called with every event in order. Unlike a reader, they also
+            see the events that close a cancelled reply. One that raises fails the reply.
+        max_output_tokens: Sent with every request.
+        max_parallel: How many concurrent tools run at a time.
+        retries: How many times a request that failed for a passing cause is tried again.
+        grace: The seconds that all cleanup may take, once a reply's end has begun.
+    """
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name!r} on {self.model!r} with tools {list(self._tools_by_name)}>"
+
+    def reply(
+        self, prompt: Prompt, conversation: Conversation | None = None, *, deps: Any = None
+    ) -> AbstractAsyncContextManager[Reply[Any]]:
+        """Begin a reply: `async with agent.reply(...) as reply`. Leaving the block stops it.
+
+        Args:
+            prompt: Text, a list of text and `Attachment`s, or `Answers` to resume a parked reply.
+            conversation: The history to continue. By default a new one.
+            deps: Anything the tools need, as `ToolContext.deps`.
+        """
+        if conversation is None:
+            conversation = Conversation()
+        check_type("conversation", conversation, Conversation)
+        opening = prompt if isinstance(prompt, Answers) else _user_message(prompt)
+        reply_id = reply_id_for(opening)
+        return open_reply(
+            conversation,
+            lambda on_fatal: Loop(self, conversation, reply_id, deps=deps, on_fatal=on_fatal),
+            opening,
+        )
+
+    async def run(
+        self, prompt: Prompt, conversation: Conversation | None = None, *, deps: Any = None
+    ) -> ReplyResult[Any]:
+        """Run a reply to its end, without streaming. The arguments are those of `reply`."""
+        async with self.reply(prompt, conversation, deps=deps) as reply:
+            return await reply.wait()
+
+    async def interrupt(self, conversation: Conversation, *, reply_id: str | None = None) -> None:
+        """The Stop button: end the conversation's reply, and return once it has ended.
+
+        Does nothing if there is none, or if `reply_id` names another.
+        """
+        check_type("conversation", conversation, Conversation)
+        running = conversation._running
+        if running is not None and reply_id in (None, running.id):
+            running.interrupt()
+            await running.wait_ended()
+        else:
+            await trio.lowlevel.checkpoint()
+
+
+def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:
+    parts: list[Part] = []
+    for item in prompt if isinstance(prompt, list | tuple) else [prompt]:
+        if isinstance(item, Attachment):
+            parts.append(item)
+        elif not isinstance(item, str):
+            raise UsageError(
+                "a prompt is text, a list of text and Attachments, or Answers;"
+                f" got {type(item).__name__}"
+            )
+        elif item.strip():
+            parts.append(TextPart(item))
+    if not parts:
+        raise UsageError("the prompt is blank")
+    return Message("user", tuple(parts))

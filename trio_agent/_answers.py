@@ -1,0 +1,86 @@
+"""What a parked reply waits for, and the answers that resume it."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import attrs
+
+from ._checks import check_type
+from ._messages import ToolCall
+from .errors import InvalidAnswers
+
+
+class PendingKind(enum.StrEnum):
+    """What a parked call waits for. More may be added."""
+
+    APPROVAL = "approval"
+    EXECUTION = "execution"
+
+
+@attrs.frozen
+class Pending:
+    """A call that waits for an answer.
+
+    Attributes:
+        id: The key of its answer in `Answers`. Opaque.
+        call: The call.
+        kind: An approval takes `Approve` or `Deny`; an execution takes `Provide`.
+        rule: For an approval, the tool that `Approve(remember=True)` would always allow.
+    """
+
+    id: str
+    call: ToolCall
+    kind: PendingKind
+    rule: str | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen(kw_only=True)
+class Approve:
+    """Let the call run. With `remember`, this conversation does not ask about its tool again."""
+
+    remember: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        check_type("remember", self.remember, bool)
+
+
+@attrs.frozen
+class Deny:
+    """Refuse the call. The model is told the `reason`."""
+
+    reason: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        check_type("reason", self.reason, str)
+
+
+@attrs.frozen
+class Provide:
+    """The result of an external tool: anything that a tool may return, or with `error` a failure."""
+
+    output: object
+    error: bool = attrs.field(default=False, kw_only=True)
+
+
+Answer: TypeAlias = Approve | Deny | Provide
+
+
+class Answers:
+    """Answers by `Pending.id`, as a mapping or as pairs. Pass it in place of a prompt to resume."""
+
+    def __init__(self, answers: Mapping[str, Answer] | Iterable[tuple[str, Answer]], /) -> None:
+        self._by_id: dict[str, Answer] = {}
+        for key, answer in answers.items() if isinstance(answers, Mapping) else answers:
+            if not isinstance(key, str):
+                raise InvalidAnswers(f"answers are keyed by Pending.id, not by {key!r}")
+            if not isinstance(answer, Approve | Deny | Provide):
+                raise InvalidAnswers(f"{answer!r} is not an Approve(), a Deny() or a Provide()")
+            if key in self._by_id:
+                raise InvalidAnswers(f"{key!r} is answered twice")
+            self._by_id[key] = answer
+        if not self._by_id:
+            raise InvalidAnswers("there are no answers")
+
+    def __repr__(self) -> str:
+        return f"Answers({self._by_id!r})"

@@ -1,0 +1,121 @@
+"""Getting one response from the model: attempts, their usage, and retries."""
+
+import math
+import random
+
+import trio
+
+from . import events
+from ._draft import Draft
+from ._feed import Feed
+from ._model import Chunk, Counts, Model, Request, Text
+from ._state import ReplyState
+from ._stopping import Stop, is_stopped, logger, without_cancelled
+from ._usage import NO_USAGE
+from .errors import LimitExceeded, ModelError, StreamStalled, StreamTruncated, UsageError
+
+FIRST_DELAY = 0.5
+LONGEST_DELAY = 8.0
+LONGEST_RETRY_AFTER = 120.0  # Told to wait longer than this, we let the caller decide.
+
+
+def retry_delay(error: BaseException | None, failures: int, retries: int) -> float | None:
+    """How long to wait before the next attempt, or None if there is to be none."""
+    if not isinstance(error, ModelError) or not error.retryable or failures > retries:
+        return None
+    if error.retry_after is not None and error.retry_after > 0:
+        return error.retry_after if error.retry_after <= LONGEST_RETRY_AFTER else None
+    backoff: float = min(FIRST_DELAY * 2 ** min(failures - 1, 16), LONGEST_DELAY)
+    return backoff * random.uniform(0.75, 1.0)
+
+
+class Attempt:
+    """One request to the model. However `stream` ends, `settle` must follow."""
+
+    def __init__(self, model: Model, request: Request, state: ReplyState, feed: Feed, stop: Stop):
+        self._model = model
+        self._request = request
+        self._state = state
+        self._feed = feed
+        self._stop = stop
+        self._draft = Draft()
+        self._scope = trio.CancelScope()
+        self._stall_timeout: float | None = getattr(model, "stall_timeout", None)
+        self._renew_at = -math.inf
+        self._over_limit = False
+        self._settled = False
+        self.error: BaseException | None = None
+
+    async def stream(self) -> None:
+        """Run the model. A failure is kept in `error`; only `Cancelled` is raised."""
+        self._renew_deadline()
+        try:
+            with self._scope:
+                await self._model.stream(self._request, self._emit)
+        except BaseException as error:
+            self.error = without_cancelled(error)
+            if isinstance(self.error, Exception) and is_stopped():
+                logger.debug("A model failed while it was being stopped", exc_info=self.error)
+                self.error = None
+            if self.error is None:
+                raise
+        if self.error is None and self._draft.finish_reason is None and not is_stopped():
+            if self._scope.cancel_called:
+                self.error = StreamStalled(
+                    f"the model made no progress for {self._stall_timeout} seconds (stall_timeout)"
+                )
+            else:
+                self.error = StreamTruncated("the model's response ended before it was complete")
+
+    async def _emit(self, *chunks: Chunk) -> None:
+        if self._settled:
+            raise UsageError("emit() was called after stream() had ended")
+        draft, reply_id, limit = self._draft, self._state.id, self._state.limits.reasoning_bytes
+        for chunk in chunks:
+            if self._over_limit and not isinstance(chunk, Counts):
+                continue
+            if not (text := draft.add(chunk)):
+                continue
+            if type(chunk) is Text:
+                self._feed.publish(events.TextDelta(text, reply_id=reply_id))
+                continue
+            self._feed.publish(events.ReasoningDelta(text, reply_id=reply_id))
+            if limit is not None and draft.reasoning_bytes > limit and not is_stopped():
+                self._over_limit = True
+                self._stop.fail(LimitExceeded("reasoning_bytes", limit))
+        if self._feed.is_full:
+            # The wait is the reader's doing, not a stall.
+            self._scope.deadline, self._renew_at = math.inf, -math.inf
+            await self._feed.wait_for_room()
+            self._renew_deadline()
+        else:
+            self._renew_deadline()
+            await trio.lowlevel.checkpoint()
+
+    def _renew_deadline(self) -> None:
+        # Moving a deadline costs more than a delta does, so it may lag by a thousandth.
+        if self._stall_timeout is not None and (now := trio.current_time()) >= self._renew_at:
+            self._scope.deadline = now + self._stall_timeout
+            self._renew_at = now + self._stall_timeout / 1000
+
+    def settle(self, request_bytes: int, *, retrying: bool) -> None:
+        """Record what arrived and what it cost. Output that a retry replaces is dropped."""
+        self._settled = True
+        draft = self._draft
+        if self._over_limit:
+            complete, reason = False, "client_reasoning_limit"
+        elif isinstance(self.error, Exception):
+            complete, reason = False, "error"
+        else:
+            complete, reason = draft.finish_reason is not None, draft.finish_reason or "interrupted"
+
+        billable = self._request._wire.billable
+        if billable is None:
+            billable = reason != "error" or isinstance(self.error, StreamStalled | StreamTruncated)
+        usage = NO_USAGE
+        if billable or not draft.is_empty:
+            usage = draft.usage(complete=complete, request_bytes=request_bytes)
+
+        message = draft.message(complete=complete, used_ids=self._state.ledger.entries)
+        worthless = retrying or (reason == "error" and not message.parts)
+        self._state.end_attempt(None if worthless else message, usage, reason)

@@ -1,0 +1,25 @@
+"""Checks on what users pass in, so that a mistake fails where it was made."""
+
+from .errors import UsageError
+
+
+def check_count(name: str, value: object, *, least: int = 0, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        wanted = f"an integer of at least {least}" + (", or None" if optional else "")
+        raise UsageError(f"{name} must be {wanted}, not {value!r}")
+
+
+def check_seconds(name: str, value: object, *, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    # "not >=" rather than "<", to refuse NaN too.
+    if not isinstance(value, int | float) or isinstance(value, bool) or not value >= 0:
+        wanted = "a number of seconds, zero or more" + (", or None" if optional else "")
+        raise UsageError(f"{name} must be {wanted}, not {value!r}")
+
+
+def check_type(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise UsageError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")

@@ -1,0 +1,139 @@
+"""A model's response while it arrives: chunks in, a message and its usage out. No I/O."""
+
+import json
+import secrets
+from collections.abc import Container
+from typing import Any
+
+import attrs
+
+from ._messages import Message, Part, ReasoningPart, TextPart, ToolCall
+from ._model import BlockEnd, Call, Chunk, Counts, Finish, Reasoning, Text
+from ._text import clean, size
+from ._usage import Usage
+from .errors import UsageError
+
+_COUNTS = tuple(field.name for field in attrs.fields(Counts))
+
+
+def _tokens(byte_count: int) -> int:
+    return -(-byte_count // 4)
+
+
+@attrs.define(eq=False)
+class _Block:
+    kind: type
+    pieces: list[str] = attrs.Factory(list)
+    provider_data: Any = None
+    id: str = ""
+    name: str = ""
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.finish_reason: str | None = None
+        self.reasoning_bytes = 0
+        self._text_bytes = 0
+        self._blocks: list[_Block] = []
+        self._open: _Block | None = None
+        self._calls: dict[int, _Block] = {}
+        self._counts: dict[str, int] = {}
+        self._half_character = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._blocks and not self._counts and self.finish_reason is None
+
+    def add(self, chunk: Chunk) -> str:
+        """Take in a chunk, and return the text or reasoning that it adds, if any."""
+        if isinstance(chunk, Text | Reasoning):
+            return self._add_fragment(chunk)
+        if isinstance(chunk, Call):
+            block = self._calls.get(chunk.index)
+            if block is None:
+                block = self._calls[chunk.index] = self._begin(Call)
+            self._open = block
+            block.id = block.id or clean(chunk.id)
+            block.name = block.name or clean(chunk.name)
+            block.pieces.append(chunk.arguments)
+            self._text_bytes += size(chunk.arguments)
+        elif isinstance(chunk, BlockEnd):
+            if chunk.provider_data is not None:
+                data = _storable(chunk.provider_data)
+                (self._open or self._begin(Reasoning)).provider_data = data
+            self._open = None
+        elif isinstance(chunk, Counts):
+            for name in _COUNTS:
+                if (count := getattr(chunk, name)) is not None:
+                    self._counts[name] = int(count)
+        elif isinstance(chunk, Finish):
+            self.finish_reason = chunk.reason or "stop"
+        else:
+            raise UsageError(f"emit() takes the chunks of trio_agent.models, not {chunk!r}")
+        return ""
+
+    def _add_fragment(self, chunk: Text | Reasoning) -> str:
+        text = self._half_character + chunk.text
+        if text.isascii():
+            count = len(text)
+        else:
+            # Servers written in JavaScript may split a surrogate pair between two fragments.
+            end = len(text) - ("\ud800" <= text[-1] <= "\udbff")
+            text, self._half_character = clean(text[:end]), text[end:]
+            count = size(text)
+        if not text:
+            return ""
+        kind, block = type(chunk), self._open
+        if block is None or block.kind is not kind:
+            block = self._begin(kind)
+        block.pieces.append(text)
+        if kind is Text:
+            self._text_bytes += count
+        else:
+            self.reasoning_bytes += count
+        return text
+
+    def _begin(self, kind: type) -> _Block:
+        self._open = _Block(kind)
+        self._blocks.append(self._open)
+        return self._open
+
+    def message(self, *, complete: bool, used_ids: Container[str]) -> Message:
+        """The assistant's message. A cut one has no calls: they must never run."""
+        parts: list[Part] = []
+        ids: set[str] = set()
+        for block in self._blocks:
+            text, data = "".join(block.pieces), block.provider_data
+            if block.kind is Text:
+                parts.append(TextPart(text, provider_data=data))
+            elif block.kind is Reasoning:
+                parts.append(ReasoningPart(text, provider_data=data))
+            elif complete:
+                if not block.id or block.id in ids or block.id in used_ids:
+                    block.id = f"call_{secrets.token_hex(12)}"
+                ids.add(block.id)
+                arguments = clean(text) if text.strip() else "{}"
+                parts.append(ToolCall(block.id, block.name, arguments, provider_data=data))
+        return Message("assistant", tuple(parts), incomplete=not complete)
+
+    def usage(self, *, complete: bool, request_bytes: int) -> Usage:
+        """The provider's counts, raised where they are missing or predate a cut."""
+        reported = self._counts
+        floors = {}
+        if "input_tokens" not in reported:
+            floors["input_tokens"] = _tokens(request_bytes)
+        if not complete or "output_tokens" not in reported:
+            reasoning = _tokens(self.reasoning_bytes)
+            floors["output_tokens"] = reasoning + _tokens(self._text_bytes)
+            if not complete or "reasoning_tokens" not in reported:
+                floors["reasoning_tokens"] = reasoning
+        raised = {name: floor for name, floor in floors.items() if floor > reported.get(name, 0)}
+        return Usage(**(reported | raised), estimated=bool(raised))
+
+
+def _storable(provider_data: Any) -> Any:
+    """A private copy, as it will be after a trip through a store."""
+    try:
+        return json.loads(json.dumps(provider_data, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"provider_data must be JSON: {error}") from None

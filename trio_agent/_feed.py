@@ -1,0 +1,107 @@
+"""The way of events from a reply to its observers and readers."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import attrs
+import trio
+
+from ._text import Excerpt
+from .events import Event, ToolProgress
+
+Observer = Callable[[Event], object]
+
+BUFFER = 256  # Unread events at which the model's stream pauses.
+PROGRESS_BYTES = 64 * 1024  # Unread progress of one call.
+
+
+@attrs.define
+class _Progress:
+    """A call's unread progress, which later progress joins."""
+
+    first: ToolProgress
+    text: Excerpt
+
+
+class Feed:
+    def __init__(
+        self, observers: Sequence[Observer], on_error: Callable[[BaseException], None]
+    ) -> None:
+        self._observers = observers
+        self._on_error = on_error
+        self._unobserved: deque[Event] = deque()
+        self._unread: deque[Event | _Progress] = deque()
+        self._progress: dict[str, _Progress] = {}
+        self._readers = trio.lowlevel.ParkingLot()
+        self._writers = trio.lowlevel.ParkingLot()
+        self._closed = False
+
+    def publish(self, event: Event) -> None:
+        """Never waits and never raises, so a change of state cannot be torn by telling of it."""
+        if type(event) is ToolProgress:
+            self._coalesce(event)
+        else:
+            self._unread.append(event)
+        if self._readers:
+            self._readers.unpark_all()
+        if self._observers:
+            self._observe(event)
+
+    def _coalesce(self, event: ToolProgress) -> None:
+        progress = self._progress.get(event.call.id)
+        if progress is None:
+            progress = self._progress[event.call.id] = _Progress(event, Excerpt(PROGRESS_BYTES))
+            self._unread.append(progress)
+        progress.text.add(event.text)
+
+    def _observe(self, event: Event) -> None:
+        # An observer may cause an event, by interrupt_call(). That one waits for its turn, so
+        # that all observers see the same order.
+        self._unobserved.append(event)
+        if len(self._unobserved) > 1:
+            return
+        while self._unobserved:
+            for observer in self._observers:
+                try:
+                    observer(self._unobserved[0])
+                except BaseException as error:  # On_error raises it later.
+                    self._on_error(error)
+            self._unobserved.popleft()
+
+    def close(self) -> None:
+        self._closed = True
+        self._readers.unpark_all()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._unread) >= BUFFER
+
+    async def wait_for_room(self) -> None:
+        await self._writers.park()
+
+    async def receive(self) -> Event | None:
+        """The next event, or None after the last. If this is cancelled, no event is taken."""
+        if self._unread or self._closed:
+            await trio.lowlevel.checkpoint()
+        while not self._unread:
+            if self._closed:
+                return None
+            await self._readers.park()
+        event = self._unread.popleft()
+        if self._writers and len(self._unread) <= BUFFER // 2:
+            self._writers.unpark_all()
+        if isinstance(event, _Progress):
+            del self._progress[event.first.call.id]
+            return attrs.evolve(event.first, text=str(event.text))
+        return event
+
+    async def discard(self) -> None:
+        """Drop events until after the last."""
+        await trio.lowlevel.checkpoint()
+        while True:
+            self._unread.clear()
+            self._progress.clear()
+            self._writers.unpark_all()
+            if self._closed:
+                return
+            await self._readers.park()

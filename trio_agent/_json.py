@@ -1,0 +1,36 @@
+"""JSON from outside, parsed strictly and within a bound on nesting."""
+
+import json
+import math
+from typing import Any, NoReturn
+
+MAX_DEPTH = 128
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a finite number")
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    return number if math.isfinite(number) else _refuse(literal)
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite).decode
+
+
+def loads(text: str) -> Any:
+    """Parse `text`. Raises only `ValueError`, and what it returns can be encoded again."""
+    try:
+        value = _decode(text)
+        if len(text) < 2 * MAX_DEPTH or text.count("[") + text.count("{") <= MAX_DEPTH:
+            return value
+        level = [value]
+        for _ in range(MAX_DEPTH + 1):
+            containers = [item for item in level if isinstance(item, list | dict)]
+            if not containers:
+                return value
+            level = [x for c in containers for x in (c.values() if isinstance(c, dict) else c)]
+    except RecursionError:
+        pass
+    raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep")

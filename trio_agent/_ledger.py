@@ -1,0 +1,159 @@
+"""A conversation's records, and everything that follows from them. No I/O, no trio."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from ._answers import Pending, PendingKind
+from ._calls import Entry, IllegalTransition, Step
+from ._messages import Attachment, Message, Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from ._records import Allowed, Closed, Finished, Opened, Record, Said, Spent, Stepped
+from ._text import size
+from ._usage import NO_USAGE
+from .errors import FormatError
+
+_CUT_NOTE = Message("user", (TextPart("[Your previous answer was interrupted before its end.]"),))
+
+# Providers charge for an image by its pixels, not its bytes: about a thousand tokens is typical.
+_ATTACHMENT_BYTES = 4000
+
+
+@attrs.define
+class Tally:
+    """What the latest reply has spent of its limits."""
+
+    reply_id: str = ""
+    rounds: int = 0
+    calls: int = 0
+    tokens: int = 0
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self.on_append: Callable[[], None] | None = None
+        self.usage = NO_USAGE
+        self.entries: dict[str, Entry] = {}
+        self.rules: set[str] = set()
+        self.tally = Tally()
+        # A reply has opened and not closed. If it is not running, its process died.
+        self.unclosed = False
+        # The calls of the latest response, until each has its result.
+        self.round: list[Entry] = []
+        self._missing_results = 0
+        # The messages as people see them, and as models are sent them.
+        self._messages: list[Message] = []
+        self.history: list[Message] = []
+        self.history_bytes = 0
+        self.encoder_cache: dict[str, Any] = {}
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        so_far = self._results()
+        return (*self._messages, so_far) if so_far.parts else tuple(self._messages)
+
+    @property
+    def pending(self) -> tuple[Pending, ...]:
+        return tuple(entry.pending for entry in self.round if entry.pending)
+
+    def append(self, record: Record) -> None:
+        self._apply(record)
+        self.records.append(record)
+        if self.on_append:
+            self.on_append()
+
+    def replay(self, records: Iterable[Record]) -> None:
+        """Append records from outside, which may not make sense."""
+        for record in records:
+            try:
+                self.append(record)
+            except (IllegalTransition, KeyError) as error:
+                raise FormatError(
+                    f"the conversation is damaged at record {len(self.records)}: {error!r}"
+                ) from error
+
+    def _apply(self, record: Record) -> None:
+        match record:
+            case Stepped(call_id, step, pending_id):
+                self._step(self.entries[call_id], step, pending_id)
+            case Finished(result):
+                self._finish(self.entries[result.call_id], result)
+            case Said(message):
+                self._say(message)
+            case Spent(usage):
+                self.usage += usage
+                self.tally.tokens += usage.total_tokens
+            case Opened(reply_id):
+                self.unclosed = True
+                if reply_id != self.tally.reply_id:
+                    self.tally = Tally(reply_id)
+            case Closed():
+                self.unclosed = False
+            case Allowed(rule):
+                self.rules.add(rule)
+
+    def _step(self, entry: Entry, step: Step, pending_id: str | None) -> None:
+        if step is Step.FINISH or (pending_id is None) == (step in (Step.ASK, Step.HAND_OUT)):
+            raise IllegalTransition(f"call {entry.call.id!r} has a malformed step {step}")
+        entry.advance(step)
+        if pending_id is not None:
+            if step is Step.ASK:
+                rule = entry.call.name
+                entry.pending = Pending(pending_id, entry.call, PendingKind.APPROVAL, rule=rule)
+            else:
+                entry.pending = Pending(pending_id, entry.call, PendingKind.EXECUTION)
+
+    def _finish(self, entry: Entry, result: ToolResult) -> None:
+        entry.advance(Step.FINISH)
+        entry.result = result
+        self._missing_results -= 1
+        if not self._missing_results:
+            message, self.round = self._results(), []
+            self._messages.append(message)
+            self._send(message)
+
+    def _results(self) -> Message:
+        return Message("tool", tuple(entry.result for entry in self.round if entry.result))
+
+    def _say(self, message: Message) -> None:
+        if self.round:
+            raise IllegalTransition("a message cannot come between calls and their results")
+        calls = {part.id: Entry(part) for part in message.parts if isinstance(part, ToolCall)}
+        if any(call_id in self.entries for call_id in calls):
+            raise IllegalTransition("a call id cannot be used twice")
+        self.entries.update(calls)
+        self.round = list(calls.values())
+        self._missing_results = len(calls)
+        self.tally.calls += len(calls)
+        self.tally.rounds += message.role == "assistant"
+        if message.parts:
+            self._messages.append(message)
+        if parts := _sendable(message.parts):
+            self._send(message if parts == message.parts else attrs.evolve(message, parts=parts))
+        if message.incomplete:
+            self._send(_CUT_NOTE)
+
+    def _send(self, message: Message) -> None:
+        self.history.append(message)
+        self.history_bytes += sum(map(_size, message.parts))
+
+
+def _sendable(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    """Providers refuse blank text, and reasoning that led to nothing (which cut reasoning is)."""
+    kept = [part for part in parts if not isinstance(part, TextPart) or part.text.strip()]
+    while kept and isinstance(kept[-1], ReasoningPart):
+        kept.pop()
+    return tuple(kept)
+
+
+def _size(part: Part) -> int:
+    match part:
+        case ToolCall():
+            return size(part.name) + size(part.arguments)
+        case ToolResult():
+            return size(part.output) + _ATTACHMENT_BYTES * len(part.attachments)
+        case Attachment():
+            return _ATTACHMENT_BYTES
+        case _:
+            return size(part.text)

@@ -1,0 +1,29 @@
+"""What one reply may spend."""
+
+import attrs
+
+from ._checks import check_count
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """Bounds on one reply, counted across parking. `None` turns one off.
+
+    Attributes:
+        rounds: Model responses. Retries are not counted.
+        reasoning_bytes: Reasoning in one response. A guard on our side, never sent to the model.
+        tool_output_bytes: One tool's output. Longer output keeps its head and tail, and the reply
+            goes on.
+        tool_calls: Tool calls. Those beyond the limit are cancelled.
+        total_tokens: Tokens in and out, checked after each response.
+    """
+
+    rounds: int | None = 50
+    reasoning_bytes: int | None = 8 * 1024 * 1024
+    tool_output_bytes: int | None = 32 * 1024
+    tool_calls: int | None = None
+    total_tokens: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in attrs.asdict(self).items():
+            check_count(f"Limits.{name}", value, optional=True)

@@ -1,0 +1,187 @@
+"""The loop of a reply: ask the model, run its calls, and close properly however that ends."""
+
+from collections.abc import Callable
+from typing import Any
+
+import trio
+
+from . import events
+from ._answers import Answers
+from ._attempts import Attempt, retry_delay
+from ._conversation import Conversation
+from ._feed import Feed
+from ._messages import EndReason, Message, ToolStatus
+from ._model import OUT_OF_TOKENS, REFUSALS, Request, Wire
+from ._outcome import ReplyResult
+from ._scheduler import Scheduler
+from ._settings import Settings
+from ._state import ReplyState
+from ._stopping import Stop, is_stopped, launch_gate
+from .errors import LimitExceeded, ModelError
+
+# Cut arguments can look whole, so none of the calls of such a response is run.
+_UNTRUSTED = OUT_OF_TOKENS | REFUSALS
+
+
+class Loop:
+    def __init__(
+        self,
+        agent: Settings,
+        conversation: Conversation,
+        reply_id: str,
+        *,
+        deps: Any,
+        on_fatal: Callable[[], None],
+    ) -> None:
+        self.id = reply_id
+        self._agent = agent
+        self._conversation = conversation
+        self.stop = Stop(agent.grace, on_fatal)
+        self.feed = Feed(agent.observers, self.stop.fail)
+        self.state = ReplyState(reply_id, conversation._ledger, agent.limits, self.feed.publish)
+        self.scheduler = Scheduler(
+            self.state,
+            self.stop,
+            tools=agent._tools_by_name,
+            deps=deps,
+            max_parallel=agent.max_parallel,
+            grace=agent.grace,
+            flush=self._flush,
+        )
+        self.last_round = False
+        self.reason: EndReason | None = None  # Fixed when the state settles.
+        self.result: ReplyResult[Any] | None = None
+        self._ended = trio.Event()
+
+    def interrupt(self) -> None:
+        if self.reason is None:
+            self.stop.request()
+
+    async def wait_ended(self) -> None:
+        await self._ended.wait()
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, prompt: Message | Answers) -> None:
+        """The reply's task. It never raises: the caller gets its errors bare, from `Reply`."""
+        outcome = EndReason.INTERRUPTED
+        try:
+            with self.stop.scope:
+                self.state.open(prompt, self._conversation.id)
+                outcome = await self._rounds()
+        except BaseException as error:  # See Stop.fail.
+            self.stop.fail(error)
+        self._settle(outcome)
+        self._end()
+
+    async def _rounds(self) -> EndReason:
+        state, ledger = self.state, self.state.ledger
+        while True:
+            answered = False
+            if not ledger.round:  # A resumed reply has its calls already.
+                self._check_limit("rounds", ledger.tally.rounds + 1)
+                await self._respond()
+                self._check_limit("total_tokens", ledger.tally.tokens)
+                if state.finish_reason in _UNTRUSTED:
+                    self._refuse_calls()
+                answered = not state.calls_requested or state.finish_reason in _UNTRUSTED
+            await self._run_calls()
+            await self._flush()
+            await launch_gate()
+            if ledger.pending:
+                return EndReason.PARKED
+            if answered and not state.steering:
+                return EndReason.COMPLETED
+            if self.last_round and not ledger.round:
+                return EndReason.INTERRUPTED
+
+    async def _respond(self) -> None:
+        agent, state, ledger = self._agent, self.state, self.state.ledger
+        failures = 0
+        while True:
+            await self._flush()
+            await launch_gate()
+            if state.steering:
+                state.deliver_steering()
+                await launch_gate()  # An observer of that may have stopped us.
+            request = Request(
+                messages=tuple(ledger.history),
+                instructions=agent.instructions,
+                tools=agent.tools,
+                max_output_tokens=agent.max_output_tokens,
+                wire=Wire(ledger.encoder_cache),
+            )
+            attempt = Attempt(agent.model, request, state, self.feed, self.stop)
+            failures, delay = failures + 1, None
+            try:
+                await attempt.stream()
+                delay = retry_delay(attempt.error, failures, agent.retries)
+            finally:
+                attempt.settle(
+                    agent._fixed_bytes + ledger.history_bytes, retrying=delay is not None
+                )
+            if attempt.error is None:
+                # A model that swallowed Cancelled has left a cut response, which is no answer.
+                return await launch_gate()
+            if delay is None or not isinstance(attempt.error, ModelError):
+                raise attempt.error
+            self._check_limit("total_tokens", ledger.tally.tokens)
+            state.publish(events.Retrying(failures, delay, attempt.error, reply_id=self.id))
+            await trio.sleep(delay)
+
+    async def _run_calls(self) -> None:
+        ledger, limit = self.state.ledger, self._agent.limits.tool_calls
+        entries = ledger.round
+        if limit is not None and ledger.tally.calls > limit:
+            entries = entries[: limit - ledger.tally.calls]
+        if await self.scheduler.run(entries):
+            self._check_limit("tool_calls", ledger.tally.calls)
+
+    def _refuse_calls(self) -> None:
+        text = f"This call did not run: the response was cut short ({self.state.finish_reason})."
+        for entry in self.state.ledger.round:
+            if entry.result is None:
+                self.state.conclude(entry, ToolStatus.ERROR, text)
+
+    def _check_limit(self, name: str, spent: int) -> None:
+        limit = getattr(self._agent.limits, name)
+        if limit is not None and spent > limit and not is_stopped():
+            raise LimitExceeded(name, limit)
+
+    async def _flush(self) -> None:
+        """Wait until all records are durable."""
+
+    def _settle(self, outcome: EndReason) -> None:
+        stop, state = self.stop, self.state
+        stop.begin_grace()
+        if stop.requested:
+            outcome = EndReason.INTERRUPTED
+        if state.is_open and outcome is not EndReason.PARKED:
+            state.close_calls()
+        if stop.error is not None:
+            limited = isinstance(stop.error, LimitExceeded)
+            outcome = EndReason.LIMIT_EXCEEDED if limited else EndReason.FAILED
+        self.reason = outcome
+        if state.is_open:
+            state.close(outcome)
+
+    def _end(self) -> None:
+        assert self.reason is not None
+        self._conversation._running = None
+        self._set_result(self.reason)  # Observers of ReplyEnded may look at it,
+        self.feed.publish(events.ReplyEnded(self.reason, reply_id=self.id))
+        self._set_result(self.reason)  # and may fail.
+        self.feed.close()
+        self._ended.set()
+
+    def _set_result(self, reason: EndReason) -> None:
+        state = self.state
+        self.result = ReplyResult(
+            reason=reason,
+            text=state.text,
+            output=None,
+            usage=state.usage,
+            finish_reason=state.finish_reason,
+            pending=state.ledger.pending if reason is EndReason.PARKED else (),
+            unsent=tuple(state.steering),
+            error=self.stop.error,
+        )

@@ -1,0 +1,127 @@
+"""What the agent and a model say to each other. `trio_agent.models` exports it."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeAlias
+
+import attrs
+
+from ._messages import Message
+
+
+@attrs.frozen
+class Text:
+    """A fragment of the answer."""
+
+    text: str
+
+
+@attrs.frozen
+class Reasoning:
+    """A fragment of reasoning."""
+
+    text: str
+
+
+@attrs.frozen(kw_only=True)
+class Call:
+    """A fragment of the call numbered `index`: its first id and name count, its arguments add up."""
+
+    index: int
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+@attrs.frozen
+class BlockEnd:
+    """Completes the open block, with its signature or any other JSON that has to be sent back.
+
+    With no block open, `provider_data` becomes a reasoning part without text.
+    """
+
+    provider_data: Any = None
+
+
+@attrs.frozen(kw_only=True)
+class Counts:
+    """Running totals, named as in `Usage`. `None` leaves the earlier count standing."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@attrs.frozen
+class Finish:
+    """The response is complete. A stream that returns without this was truncated."""
+
+    reason: str = "stop"
+
+
+Chunk: TypeAlias = Text | Reasoning | Call | BlockEnd | Counts | Finish
+
+# Finish reasons are passed on as providers spell them. After these, no call is safe to run.
+OUT_OF_TOKENS = frozenset(
+    {"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+)
+REFUSALS = frozenset({"refusal", "content_filter"})
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class ToolSpec:
+    """What a model is told of a tool. `parameters` is the JSON schema of its arguments."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any] = attrs.field(repr=False)
+
+
+@attrs.define
+class Wire:
+    """What our HTTP models and the agent share about a request, beyond the public protocol."""
+
+    # Lives as long as the conversation, so that a round encodes only what it adds.
+    cache: dict[str, Any] = attrs.Factory(dict)
+    # Whether the provider may be working on the request; None if the model does not say.
+    billable: bool | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """What a model is asked.
+
+    Attributes:
+        messages: The history, fit to send: every call has its result, there is no blank text and
+            no cut or trailing reasoning, and a cut answer is followed by a note saying so.
+        instructions: The system prompt.
+        tools: The tools on offer, each with `name`, `description` and `parameters`.
+        max_output_tokens: The agent's setting.
+        output_schema: The JSON schema that the final answer has to fit.
+    """
+
+    messages: tuple[Message, ...]
+    instructions: str | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    max_output_tokens: int | None = None
+    output_schema: Mapping[str, Any] | None = None
+    _wire: Wire = attrs.field(factory=Wire, eq=False, repr=False)
+
+
+class Emit(Protocol):
+    """How a model pushes its response."""
+
+    async def __call__(self, *chunks: Chunk) -> None:
+        """Record `chunks`, then checkpoint. Waits while the reader is far behind."""
+
+
+class Model(Protocol):
+    """Anything that can answer a `Request`.
+
+    If it has an attribute `stall_timeout`, an attempt fails with `StreamStalled` when that many
+    seconds pass without a call of `emit`.
+    """
+
+    async def stream(self, request: Request, emit: Emit) -> None:
+        """Make one attempt, and end it by emitting `Finish` or by raising `ModelError`."""

@@ -1,0 +1,145 @@
+"""Records: the facts that a conversation is made of, and their stored form.
+
+Everything here that reaches JSON is a promise to stored data. docs/storing.md describes it.
+"""
+
+import base64
+import functools
+import json
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
+
+from ._calls import Step
+from ._messages import (
+    Attachment,
+    EndReason,
+    Message,
+    Part,
+    ReasoningPart,
+    TextPart,
+    ToolCall,
+    ToolResult,
+)
+from ._usage import Usage
+from .errors import FormatError
+
+if TYPE_CHECKING:
+    import cattrs
+
+VERSION = 1
+
+
+@attrs.frozen
+class Opened:
+    reply_id: str
+
+
+@attrs.frozen
+class Said:
+    message: Message
+
+
+@attrs.frozen
+class Spent:
+    usage: Usage
+
+
+@attrs.frozen
+class Stepped:
+    call_id: str
+    step: Step
+    pending_id: str | None = None
+
+
+@attrs.frozen
+class Finished:
+    result: ToolResult
+
+
+@attrs.frozen
+class Allowed:
+    rule: str
+
+
+@attrs.frozen
+class Closed:
+    reply_id: str
+    reason: EndReason
+
+
+Record: TypeAlias = Opened | Said | Spent | Stepped | Finished | Allowed | Closed
+
+_TAGS: dict[type, str] = {
+    Opened: "opened",
+    Said: "said",
+    Spent: "spent",
+    Stepped: "stepped",
+    Finished: "finished",
+    Allowed: "allowed",
+    Closed: "closed",
+    TextPart: "text",
+    ReasoningPart: "reasoning",
+    ToolCall: "call",
+    ToolResult: "result",
+    Attachment: "attachment",
+}
+
+
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    import cattrs
+    from cattrs.strategies import configure_tagged_union
+
+    def exactly(value: Any, kind: type) -> Any:
+        if type(value) is not kind:
+            raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
+        return value
+
+    converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
+    for kind in (str, int, bool):
+        converter.register_structure_hook_func(lambda t, kind=kind: t is kind, exactly)  # type: ignore[misc]
+    converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
+    converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+    for union in (Part, Record):
+        configure_tagged_union(union, converter, tag_name="type", tag_generator=_TAGS.__getitem__)
+    return converter
+
+
+def unstructure(record: Record) -> dict[str, Any]:
+    return {"v": VERSION, **_converter().unstructure(record, Record)}
+
+
+def structure(data: Any) -> Record:
+    check_version(data.get("v") if isinstance(data, dict) else None)
+    try:
+        record: Record = _converter().structure(data, Record)  # type: ignore[arg-type]
+    except Exception as error:
+        raise FormatError(f"a record is damaged ({error!r}): {str(data)[:200]}") from error
+    return record
+
+
+def encode(record: Record) -> str:
+    # ASCII, so that any text column can hold it, NUL characters included.
+    return json.dumps(unstructure(record), separators=(",", ":"))
+
+
+def decode(text: str) -> Record:
+    return structure(parse(text))
+
+
+def parse(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"the conversation is damaged: not JSON ({error})") from error
+
+
+def check_version(version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise FormatError("this is not a trio_agent conversation: it has no format version")
+    if version > VERSION:
+        raise FormatError(
+            f"the conversation has format version {version}, newer than the version {VERSION}"
+            " that this release reads: upgrade trio_agent"
+        )

@@ -1,0 +1,51 @@
+"""From what a tool returned to what the model is told."""
+
+import datetime
+import functools
+import json
+from typing import TYPE_CHECKING
+
+from ._messages import Attachment, ToolCall, ToolResult, ToolStatus
+from ._text import clean, clip, describe
+
+if TYPE_CHECKING:
+    import cattrs
+
+
+def make_result(
+    call: ToolCall, status: ToolStatus, value: object, *, started: bool, limit: int | None
+) -> ToolResult:
+    attachments: tuple[Attachment, ...] = ()
+    if type(value) is not str:
+        items = value if isinstance(value, list | tuple) else [value]
+        attachments = tuple(item for item in items if isinstance(item, Attachment))
+        if attachments:
+            value = "\n".join(_render(item) for item in items if not isinstance(item, Attachment))
+    output = clip(clean(_render(value)), limit)
+    return ToolResult(call.id, status, output, attachments=attachments, started=started)
+
+
+def _render(value: object) -> str:
+    """Never raises: the tool did its work, whatever it returned."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    try:
+        return json.dumps(_converter().unstructure(value), ensure_ascii=False, default=str)
+    except Exception:
+        try:
+            return repr(value)
+        except Exception as error:
+            return f"<a {type(value).__name__} that cannot be shown: {describe(error)}>"
+
+
+@functools.cache
+def _converter() -> "cattrs.BaseConverter":
+    import cattrs
+
+    converter = cattrs.Converter(unstruct_collection_overrides={set: list, frozenset: list})
+    for kind in (datetime.date, datetime.time):
+        converter.register_unstructure_hook(kind, lambda value: value.isoformat())
+    converter.register_unstructure_hook(bytes, lambda value: value.decode(errors="replace"))
+    return converter

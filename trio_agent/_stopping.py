@@ -1,0 +1,79 @@
+"""How a reply comes to stop, and the gate that nothing passes afterwards."""
+
+import logging
+from collections.abc import Callable
+
+import trio
+
+from ._grace import Grace, current_grace
+
+logger = logging.getLogger("trio_agent")
+
+
+def is_stopped() -> bool:
+    """Whether this task is cancelled, or is past a deadline that trio has yet to notice."""
+    return trio.current_effective_deadline() <= trio.current_time()
+
+
+async def launch_gate() -> None:
+    """Raise `Cancelled` if nothing may start any more; otherwise return without yielding.
+
+    trio runs a task spawned into a cancelled nursery up to its first checkpoint, and a task that
+    was woken before a cancel runs after it. So this has to stand in the same task step as the
+    first line of what it guards, after everything that waits.
+    """
+    while is_stopped():
+        await trio.lowlevel.checkpoint()
+
+
+def without_cancelled(error: BaseException) -> BaseException | None:
+    """What is left of `error` without its `Cancelled`s, and without groups around just one."""
+    if not isinstance(error, BaseExceptionGroup):
+        return None if isinstance(error, trio.Cancelled) else error
+    rest: BaseException | None = error.split(trio.Cancelled)[1]
+    while isinstance(rest, BaseExceptionGroup) and len(rest.exceptions) == 1:
+        rest = rest.exceptions[0]
+    return rest
+
+
+class Stop:
+    """The reply scope, and why it was cancelled."""
+
+    def __init__(self, grace: float, on_fatal: Callable[[], None]) -> None:
+        self.scope = trio.CancelScope()
+        self.grace = Grace(grace, current_grace.get())
+        self.on_begin: Callable[[], None] | None = None
+        self.requested = False
+        self.error: Exception | None = None
+        # KeyboardInterrupt or the like, raised in one of the reply's tasks.
+        self.fatal: BaseException | None = None
+        self._on_fatal = on_fatal
+
+    def request(self) -> None:
+        self.requested = True
+        self.scope.cancel()
+        self.begin_grace()
+
+    def begin_grace(self) -> None:
+        self.grace.begin()
+        if self.on_begin:
+            self.on_begin()
+
+    def fail(self, error: BaseException) -> None:
+        """Stop because of `error`, which the caller will get once the reply has closed.
+
+        `Cancelled` is only noted. Cancellation is level-triggered, so the caller's own task gets
+        one too: the exit of the block sees to that.
+        """
+        self.request()
+        rest = without_cancelled(error)
+        if rest is None or rest is self.error:
+            return
+        if isinstance(rest, Exception):
+            if self.error is None:
+                self.error = rest
+            else:
+                logger.error("A reply that had already failed failed again", exc_info=rest)
+        elif self.fatal is None:
+            self.fatal = rest
+            self._on_fatal()

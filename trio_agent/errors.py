@@ -1,0 +1,113 @@
+"""The errors of trio_agent. All derive from `AgentError`."""
+
+__all__ = [
+    "AgentError",
+    "AuthenticationFailed",
+    "ContextOverflow",
+    "ConversationBusy",
+    "FormatError",
+    "InvalidAnswers",
+    "LimitExceeded",
+    "ModelError",
+    "RateLimited",
+    "StoreError",
+    "StreamStalled",
+    "StreamTruncated",
+    "ToolError",
+    "UsageError",
+]
+
+
+class AgentError(Exception):
+    """The base of every error of trio_agent."""
+
+
+class UsageError(AgentError, TypeError, ValueError):
+    """The library was given something it cannot work with, such as an unsupported signature.
+
+    It is also a `TypeError` and a `ValueError`, whichever the caller expects of a bad argument.
+    """
+
+
+class ConversationBusy(AgentError):
+    """The conversation already has a running reply, here or in another process."""
+
+
+class InvalidAnswers(AgentError):
+    """The answers do not fit what the conversation is waiting for. Nothing was changed."""
+
+
+class LimitExceeded(AgentError):
+    """The reply passed one of its `Limits`: the field named `limit`, which was `value`."""
+
+    def __init__(self, limit: str, value: int) -> None:
+        super().__init__(limit, value)
+        self.limit = limit
+        self.value = value
+
+    def __str__(self) -> str:
+        return f"the reply passed its limit of {self.limit}={self.value}"
+
+
+class ToolError(AgentError):
+    """Raise this in a tool for an expected failure: the model gets the message, nothing is logged."""
+
+
+class StoreError(AgentError):
+    """A store could not read or write a conversation."""
+
+
+class FormatError(StoreError):
+    """A stored conversation is damaged, or was written by a newer release."""
+
+
+class ModelError(AgentError):
+    """A model request failed.
+
+    Attributes:
+        retryable: Whether another attempt might succeed. The agent retries only these.
+        status: The HTTP status, if the server refused the request.
+        retry_after: How many seconds the server asked us to wait, if it said.
+    """
+
+    retryable = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retryable: bool | None = None,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        if retryable is not None:
+            self.retryable = retryable
+        self.status = status
+        self.retry_after = retry_after
+
+
+class AuthenticationFailed(ModelError):
+    """The API key is missing, wrong, or not allowed to do this."""
+
+
+class RateLimited(ModelError):
+    """Too many requests, or (and then it is not `retryable`) no quota left."""
+
+    retryable = True
+
+
+class ContextOverflow(ModelError):
+    """The conversation no longer fits the model's context window."""
+
+
+class StreamTruncated(ModelError):
+    """The response ended before its terminal marker. None of its calls ran."""
+
+    retryable = True
+
+
+class StreamStalled(ModelError):
+    """The response made no progress for the model's `stall_timeout`."""
+
+    retryable = True

@@ -1,0 +1,1 @@
+"""Ready tools, and helpers for those who write tools."""

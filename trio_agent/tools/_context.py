@@ -1,0 +1,39 @@
+"""`ToolContext`."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import attrs
+import trio
+
+from .._checks import check_type
+from .._messages import ToolCall
+
+Deps_co = TypeVar("Deps_co", covariant=True)
+
+
+@attrs.frozen(eq=False)
+class ToolContext(Generic[Deps_co]):
+    """What a tool may know of its call. A parameter annotated with this type receives it.
+
+    Attributes:
+        call: The call, as the model made it.
+        arguments: Its arguments by name, checked and structured.
+        deps: What was passed as `deps` to `Agent.reply`.
+    """
+
+    call: ToolCall
+    arguments: dict[str, Any]
+    deps: Deps_co
+    _report: Callable[[str], None] = attrs.field(repr=False)
+
+    async def progress(self, text: str) -> None:
+        """Add `text` to the call's progress, then checkpoint. Never waits for a reader.
+
+        Progress is a stream, like a command's output, so end a line with a newline. If the call is
+        cut short, the model gets its progress so far. From a plain function, use
+        `trio.from_thread.run(context.progress, text)`.
+        """
+        check_type("the progress text", text, str)
+        self._report(text)
+        await trio.lowlevel.checkpoint()

@@ -1,0 +1,205 @@
+"""`Tool` and `@tool`."""
+
+import functools
+import inspect
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, Self, TypeAlias, overload
+
+import attrs
+
+from .. import _json
+from .._checks import check_seconds, check_type
+from .._model import ToolSpec
+from ..errors import ToolError, UsageError
+from ._context import ToolContext
+
+Decision: TypeAlias = Literal["allow", "ask", "deny"]
+Permission: TypeAlias = Decision | Callable[[ToolContext[Any]], Decision | Awaitable[Decision]]
+
+PERMISSIONS = ("allow", "ask", "deny")
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class Tool(ToolSpec):
+    """Something that the model can call. Make one with `tool`, `Tool.from_schema` or `Tool.external`.
+
+    Attributes:
+        name: What the model calls it.
+        description: What the model is told it does.
+        parameters: The JSON schema of its arguments.
+        concurrent: Whether it may run beside neighbouring concurrent calls.
+        timeout: The seconds it may take, counted from the start of its body.
+        permission: "allow", "ask", "deny", or a function of `ToolContext` that returns one of
+            them. The function may be async; a plain one must not block.
+    """
+
+    concurrent: bool = False
+    timeout: float | None = None
+    permission: Permission = "allow"
+    # Takes the ToolContext. None if the application runs the tool.
+    _handler: Callable[[ToolContext[Any]], Any] | None = None
+    _blocks: bool = False  # The handler is a plain function.
+    _structure: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    _function: Callable[..., Any] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise UsageError(
+                f"{self.name!r} cannot name a tool: providers take 1 to 64 of A-Z, a-z, 0-9, _ and -."
+                " Pass name="
+            )
+        check_type("description", self.description, str)
+        check_type("parameters", self.parameters, dict)
+        try:
+            json.dumps(self.parameters, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"the parameters of {self.name!r} are not JSON: {error}") from None
+        check_type("concurrent", self.concurrent, bool)
+        check_seconds("timeout", self.timeout, optional=True)
+        if not callable(self.permission) and self.permission not in PERMISSIONS:
+            raise UsageError(
+                f"permission must be one of {PERMISSIONS} or a function, not {self.permission!r}"
+            )
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name!r}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the tool's function directly, as in a unit test."""
+        if self._function is None:
+            raise UsageError(f"tool {self.name!r} has no function to call")
+        return self._function(*args, **kwargs)
+
+    @classmethod
+    def from_schema(
+        cls,
+        name: str,
+        function: Callable[[ToolContext[Any]], Any],
+        *,
+        description: str,
+        parameters: Mapping[str, Any],
+        concurrent: bool = False,
+        timeout: float | None = None,
+        permission: Permission = "allow",
+    ) -> Self:
+        """A tool with a ready JSON schema.
+
+        `function` takes a `ToolContext`, whose `arguments` is the model's JSON object. Checking it
+        against the schema is up to the function.
+        """
+        return cls(
+            name=name,
+            description=description,
+            parameters=parameters,
+            concurrent=concurrent,
+            timeout=timeout,
+            permission=permission,
+            handler=function,
+            blocks=not _is_async(function),
+            function=function,
+        )
+
+    @classmethod
+    def external(
+        cls,
+        name: str,
+        *,
+        description: str,
+        parameters: Mapping[str, Any] | None = None,
+        concurrent: bool = False,
+        permission: Permission = "allow",
+    ) -> Self:
+        """A tool that the application runs: a call parks the reply until `Provide` answers it."""
+        return cls(
+            name=name,
+            description=description,
+            parameters={"type": "object", "properties": {}} if parameters is None else parameters,
+            concurrent=concurrent,
+            permission=permission,
+        )
+
+    def _parse(self, arguments: str) -> dict[str, Any]:
+        """The call's arguments, or a `ToolError` that tells the model what to mend."""
+        try:
+            value = _json.loads(arguments)
+        except ValueError as error:
+            raise ToolError(f"The arguments are not valid JSON: {error}") from None
+        if not isinstance(value, dict):
+            raise ToolError("The arguments must be a JSON object.")
+        return self._structure(value)
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not callable(function):
+        raise UsageError(f"a tool is made from a function, not from {function!r}")
+    candidates = (function, type(function).__call__, inspect.unwrap(function))
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise UsageError(
+            f"{function!r} is a generator. A tool returns its result, and reports what comes"
+            " before that with ToolContext.progress()"
+        )
+    return any(map(inspect.iscoroutinefunction, candidates))
+
+
+@overload
+def tool(
+    function: Callable[..., Any],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    concurrent: bool = False,
+    timeout: float | None = None,
+    permission: Permission = "allow",
+) -> Tool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    concurrent: bool = False,
+    timeout: float | None = None,
+    permission: Permission = "allow",
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    concurrent: bool = False,
+    timeout: float | None = None,
+    permission: Permission = "allow",
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a `Tool` of a function: `@tool` or `@tool(concurrent=True, ...)`.
+
+    The schema comes from the signature, and the descriptions from the docstring. A plain `def`
+    runs in a thread. The options are the attributes of `Tool`.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Tool:
+        # cattrs and the docstring parser are slow to import, and only this needs them.
+        from ._signature import Signature
+
+        if isinstance(function, Tool):
+            raise UsageError(f"{function!r} is a tool already")
+        blocks = not _is_async(function)
+        signature = Signature(function)
+        return Tool(
+            name=signature.name if name is None else name,
+            description=signature.description if description is None else description,
+            parameters=signature.schema,
+            concurrent=concurrent,
+            timeout=timeout,
+            permission=permission,
+            handler=signature.call,
+            blocks=blocks,
+            structure=signature.structure,
+            function=function,
+        )
+
+    return decorate if function is None else decorate(function)
