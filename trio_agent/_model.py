@@ -24,7 +24,7 @@ class Reasoning:
 
 @attrs.frozen(kw_only=True)
 class Call:
-    """A fragment of the call numbered `index`: its first id and name count, its arguments add up."""
+    """A fragment of the call numbered `index`: the first id and name count; arguments add up."""
 
     index: int
     id: str = ""

@@ -113,7 +113,7 @@ class Scheduler:
             with execution.cancel_scope():
                 await execution.prepare()
             await launch_gate()
-        if entry.state is State.DONE:  # interrupt_call() came meanwhile.
+        if entry.result is not None:  # interrupt_call() came meanwhile.
             execution.release()
             return None
         return execution if execution.apply_permission() else None

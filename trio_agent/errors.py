@@ -50,7 +50,7 @@ class LimitExceeded(AgentError):
 
 
 class ToolError(AgentError):
-    """Raise this in a tool for an expected failure: the model gets the message, nothing is logged."""
+    """For a tool to raise on an expected failure: the model gets the message, and no log does."""
 
 
 class StoreError(AgentError):

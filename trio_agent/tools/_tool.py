@@ -23,7 +23,7 @@ PERMISSIONS = ("allow", "ask", "deny")
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
 class Tool(ToolSpec):
-    """Something that the model can call. Make one with `tool`, `Tool.from_schema` or `Tool.external`.
+    """Something the model can call. Made by `tool`, `Tool.from_schema` or `Tool.external`.
 
     Attributes:
         name: What the model calls it.
@@ -47,8 +47,8 @@ class Tool(ToolSpec):
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise UsageError(
-                f"{self.name!r} cannot name a tool: providers take 1 to 64 of A-Z, a-z, 0-9, _ and -."
-                " Pass name="
+                f"{self.name!r} cannot name a tool: providers take 1 to 64 letters, digits,"
+                " underscores and hyphens. Pass name="
             )
         check_type("description", self.description, str)
         check_type("parameters", self.parameters, dict)
