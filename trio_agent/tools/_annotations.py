@@ -1,0 +1,309 @@
+"""From an annotation to its `Shape`, or to the reason why it has none."""
+
+import dataclasses
+import enum
+import inspect
+import json
+import math
+import types
+import typing
+from collections import abc
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, ForwardRef, Literal, get_args, get_origin
+
+import attrs
+
+from .._text import describe
+from ..errors import UsageError
+from ._docstrings import Docs, read_docstring
+from ._scopes import Scope, annotations_of
+from ._shapes import (
+    ANY,
+    JSON_TYPES,
+    SCALARS,
+    STRING,
+    Array,
+    Described,
+    Field,
+    Map,
+    OneOf,
+    Record,
+    Recursive,
+    Row,
+    Scalar,
+    Shape,
+    bare,
+    kinds,
+)
+
+MISSING: Any = inspect.Parameter.empty
+UNIONS = (typing.Union, types.UnionType)
+
+_ARRAYS: dict[object, type] = {
+    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
+    **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
+    frozenset: frozenset,
+}
+_MAPS = (dict, abc.Mapping, abc.MutableMapping)
+# By name, since typing_extensions has its own copies.
+_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
+
+
+def shape_of(annotation: object, subject: str) -> Shape:
+    """The shape of one type. A `UsageError` calls it `subject`, such as "output"."""
+    return Reader().read(annotation, Scope(None, {}), subject)
+
+
+def is_alias(annotation: object) -> bool:
+    return type(annotation).__name__ == "TypeAliasType"
+
+
+class Reader:
+    """Reads the annotations of one schema, in which each recursive type is to appear once."""
+
+    def __init__(self) -> None:
+        self._subject = ""
+        self._path: list[str] = []
+        self._named: dict[object, Shape] = {}
+        self._met_again: set[object] = set()
+        self._keep: list[object] = []  # What `_named` knows by id.
+
+    def read(self, annotation: object, scope: Scope, subject: str) -> Shape:
+        self._subject = subject
+        try:
+            shape = self._read(annotation, scope)
+            for each in self._named.values():
+                kinds(each)  # Never ends for `type A = A | int`.
+        except RecursionError:
+            raise UsageError(f"{subject}: its type expands without end") from None
+        return shape
+
+    def _refuse(self, reason: str) -> UsageError:
+        where = f", field {'.'.join(self._path)!r}" if self._path else ""
+        return UsageError(f"{self._subject}{where}: {reason}")
+
+    def _evaluate(self, get: Callable[[], Any], name: object) -> Any:
+        try:
+            return get()
+        except RecursionError:
+            raise
+        except Exception as error:
+            raise self._refuse(
+                f"cannot resolve {name!r} ({describe(error)}). Its names must exist at run time,"
+                " before the tool is defined"
+            ) from error
+
+    def _read(self, annotation: Any, scope: Scope) -> Shape:
+        if annotation is MISSING:
+            raise self._refuse("it has no type annotation")
+        if isinstance(annotation, str | ForwardRef):
+            return self._forward(annotation, scope)
+        if annotation is None:
+            annotation = type(None)
+        if isinstance(annotation, type) and annotation in SCALARS:
+            return SCALARS[annotation]
+        if isinstance(annotation, typing.NewType):
+            return self._read(annotation.__supertype__, Scope(annotation, {}))
+        if isinstance(annotation, dataclasses.InitVar):
+            return self._read(annotation.type, scope)
+        for variable, shape in scope.variables.items():
+            if annotation is variable:
+                return shape
+
+        origin, args = get_origin(annotation) or annotation, get_args(annotation)
+        if origin is Annotated:
+            shape = self._read(args[0], scope)
+            texts = [arg for arg in args[1:] if isinstance(arg, str)]
+            return Described(shape, texts[-1]) if texts else shape
+        if args and getattr(origin, "_name", None) in _QUALIFIERS:
+            return self._read(args[0], scope)
+        if args and origin is Literal:
+            return self._choice(args)
+        if args and origin in UNIONS:
+            return OneOf(tuple(self._read(arg, scope) for arg in args))
+        if is_alias(origin):
+            return self._generic(origin, args, scope, self._alias)
+        if isinstance(origin, type):
+            if origin is tuple or origin in _ARRAYS or origin in _MAPS:
+                return self._collection(annotation, origin, args, scope)
+            if issubclass(origin, enum.Enum):
+                return _described(self._choice(tuple(origin)), _docs(origin).description)
+            if attrs.has(origin) or dataclasses.is_dataclass(origin) or _is_typed_dict(origin):
+                return self._generic(origin, args, scope, self._record)
+        raise self._refuse(
+            f"a model cannot write {inspect.formatannotation(annotation)} in JSON. Use JSON's"
+            " types, literals, enums, dates, paths, attrs classes, dataclasses or TypedDicts"
+        )
+
+    def _forward(self, reference: str | ForwardRef, scope: Scope) -> Shape:
+        text = reference if isinstance(reference, str) else reference.__forward_arg__
+        value = self._evaluate(lambda: scope.evaluate(reference), text)
+        if not text.isidentifier() or get_origin(value) is None:
+            return self._read(value, scope)
+        # An alias of the old kind can refer to itself only like this.
+        return self._once((value,), text, lambda _: self._read(value, scope))
+
+    def _once(self, parts: tuple[object, ...], name: str, read: Callable[[Shape], Shape]) -> Shape:
+        """Read the type that `parts` identify, unless it is being read or has been."""
+        key = tuple(map(id, parts))
+        if key in self._named:
+            self._met_again.add(key)
+        else:
+            self._keep.append(parts)
+            itself = self._named[key] = Recursive(name)
+            itself.shape = read(itself)
+            if key not in self._met_again:
+                self._named[key] = itself.shape
+        return self._named[key]
+
+    def _generic(
+        self, origin: Any, args: tuple[Any, ...], scope: Scope, read: Callable[[Scope], Shape]
+    ) -> Shape:
+        shapes = [self._read(arg, scope) for arg in args]
+        variables = dict(zip(getattr(origin, "__parameters__", ()), shapes, strict=False))
+        return self._once(
+            (origin, *shapes),
+            origin.__name__,
+            lambda itself: read(Scope(origin, {**variables, typing.Self: itself})),
+        )
+
+    def _alias(self, scope: Scope) -> Shape:
+        return self._read(self._evaluate(lambda: scope.owner.__value__, scope.owner), scope)
+
+    def _collection(
+        self, annotation: Any, origin: type, args: tuple[Any, ...], scope: Scope
+    ) -> Shape:
+        # Tells `tuple[()]` from `tuple`.
+        if origin is tuple and hasattr(annotation, "__args__") and args[1:] != (...,):
+            return Row(tuple(self._read(arg, scope) for arg in args))
+        if args and origin is not tuple and len(args) != (2 if origin in _MAPS else 1):
+            raise self._refuse(f"{annotation} has the wrong number of type arguments")
+        first = self._read(args[0], scope) if args else ANY
+        if origin in _MAPS:
+            if first is not ANY and (_is_open(first) or kinds(first) != (str,)):
+                raise self._refuse(f"the keys of {annotation} must be strings, as JSON's are")
+            return Map(
+                STRING if first is ANY else first, self._read(args[1], scope) if args else ANY
+            )
+        container = _ARRAYS.get(origin, tuple)
+        if container in (set, frozenset) and not _is_hashable(first):
+            raise self._refuse(f"the items of {annotation} are not hashable")
+        return Array(first, container)
+
+    def _choice(self, members: tuple[Any, ...]) -> Scalar:
+        values = [each.value if isinstance(each, enum.Enum) else each for each in members]
+        if not values:
+            raise self._refuse("its enum has no members")
+        for member, value in zip(members, values, strict=True):
+            if not is_json_scalar(value):
+                raise self._refuse(f"{member!r} is not a JSON string, number, boolean or null")
+        # True == 1 in Python, but not in JSON.
+        table = {(type(v) is bool, v): member for v, member in zip(values, members, strict=True)}
+
+        def convert(value: object) -> object:
+            try:
+                return table[type(value) is bool, value]
+            except KeyError:
+                raise ValueError from None
+
+        own = tuple(dict.fromkeys(map(type, values)))
+        schema = {"type": JSON_TYPES[own[0]]} if len(own) == 1 else {}
+        listed = ", ".join(json.dumps(value, ensure_ascii=False) for value in values)
+        return Scalar(
+            listed if len(values) == 1 else f"one of {listed}",
+            (*own, int, float) if int in own or float in own else own,
+            {**schema, "enum": values},
+            convert,
+        )
+
+    def _record(self, scope: Scope) -> Shape:
+        cls = scope.owner
+        docs = _docs(cls)
+        fields = []
+        for name, key, annotation, required, default in _declared_fields(cls):
+            self._path.append(key)
+            # cattrs writes the key into the source of a function.
+            if not key.isprintable() or "'" in key or "\\" in key:
+                raise self._refuse("a key cannot hold quotes, backslashes or control characters")
+            owner = next((base for base in cls.__mro__ if name in annotations_of(base)), cls)
+            field_scope = scope._replace(owner=owner)
+            shape = self._read(annotation, field_scope)
+            if _is_typed_dict(cls):
+                required = _is_required(annotation, field_scope, required)
+            description = docs.fields.get(key) or docs.fields.get(name, "")
+            fields.append(Field(key, shape, required, description, default))
+            self._path.pop()
+        return _described(Record(tuple(fields), cls), docs.description)
+
+
+def is_json_scalar(value: object) -> bool:
+    return type(value) in JSON_TYPES and (not isinstance(value, float) or math.isfinite(value))
+
+
+def _described(shape: Shape, description: str) -> Shape:
+    return Described(shape, description) if description else shape
+
+
+def _docs(cls: type) -> Docs:
+    """The class's own description, and those of its fields, inherited ones included."""
+    # A dataclass without a docstring is given its signature for one.
+    own = vars(cls).get("__doc__") or ""
+    description, fields = read_docstring("" if own.startswith(f"{cls.__name__}(") else own)
+    for base in getattr(cls, "__orig_bases__", cls.__bases__):
+        base = get_origin(base) or base
+        if attrs.has(base) or dataclasses.is_dataclass(base) or _is_typed_dict(base):
+            fields = _docs(typing.cast(type, base)).fields | fields
+    return Docs(description, fields)
+
+
+def _is_typed_dict(cls: object) -> bool:
+    # typing.is_typeddict does not know the one from typing_extensions.
+    return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
+
+
+def _declared_fields(cls: Any) -> Iterator[tuple[str, str, object, bool, object]]:
+    """Each field's name, keyword, annotation, whether it is required, and its default."""
+    if _is_typed_dict(cls):
+        for name, annotation in annotations_of(cls).items():
+            yield name, name, annotation, name in cls.__required_keys__, ...
+    elif dataclasses.is_dataclass(cls):
+        proper = dataclasses.fields(cls)
+        for name, field in cls.__dataclass_fields__.items():
+            if field.init and (field in proper or "InitVar" in str(field.type)):
+                required = field.default is field.default_factory is dataclasses.MISSING
+                yield name, name, field.type, required, field.default
+    else:
+        for each in attrs.fields(cls):
+            if each.init:
+                annotation = MISSING if each.type is None else each.type
+                yield each.name, each.alias, annotation, each.default is attrs.NOTHING, each.default
+
+
+def _is_required(annotation: object, scope: Scope, otherwise: bool) -> bool:
+    """A TypedDict cannot see `Required` or `NotRequired` inside a string."""
+    annotation = scope.evaluate(annotation)
+    origin = get_origin(annotation)
+    name = getattr(origin, "_name", None)
+    if origin is Annotated or name == "ReadOnly":
+        return _is_required(get_args(annotation)[0], scope, otherwise)
+    return name == "Required" or (otherwise and name != "NotRequired")
+
+
+def _is_open(shape: Shape) -> bool:
+    """Whether too little of `shape` has been read yet to tell what kind it is."""
+    if isinstance(shape, Described | Recursive):
+        return not hasattr(shape, "shape") or _is_open(shape.shape)
+    return isinstance(shape, OneOf) and any(map(_is_open, shape.options))
+
+
+def _is_hashable(shape: Shape) -> bool:
+    """False if the shape itself rules it out. The rest is found when a value is structured."""
+    if _is_open(shape):
+        return True
+    match shape := bare(shape):
+        case Array(container=cls) | Record(build=cls):
+            return cls.__hash__ is not None
+        case OneOf():
+            return all(map(_is_hashable, shape.options))
+        case _:
+            return not isinstance(shape, Map)

@@ -1,0 +1,313 @@
+"""From JSON values to Python ones, strictly, with errors that a model can act on.
+
+cattrs generates the code for each object. Its own hooks for scalars and collections would coerce
+(`bool("false")`, `list("abc")`), so it is given the ones here.
+"""
+
+import contextvars
+import functools
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_structure_fn_from_attrs, override
+
+from .._text import clip, describe
+from ..errors import ToolError
+from ._shapes import Array, Map, OneOf, Record, Recursive, Row, Scalar, Shape, bare, kinds
+
+# As in cattrs, a hook also takes the type. These have no use for it.
+Hook: TypeAlias = Callable[[Any, Any], Any]
+
+
+class _Problem(NamedTuple):
+    path: tuple[str | int, ...]
+    text: str
+
+
+class _Invalid(Exception):
+    def __init__(self, problems: list[_Problem]) -> None:
+        self.problems = problems
+
+    def under(self, step: str | int) -> list[_Problem]:
+        return [_Problem((step, *path), text) for path, text in self.problems]
+
+
+# What each union made of each value. Without it, a recursive union takes exponential time.
+_tried: contextvars.ContextVar[dict[tuple[int, int], object]] = contextvars.ContextVar("tried")
+
+
+def structurer(shape: Shape, heading: str) -> Callable[[Any], Any]:
+    """A function from parsed JSON to a value of `shape`.
+
+    It raises only `ToolError`, whose message is `heading` and then a line for each problem.
+    """
+    hook = _Hooks().make(shape)
+
+    def structure(value: Any) -> Any:
+        token = _tried.set({})
+        try:
+            return hook(value, None)
+        except Exception as error:
+            lines = [
+                f"- {_show_path(path)}: {text}" if path else f"- {text}"
+                for path, text in _as_invalid(error).problems
+            ]
+            raise ToolError("\n".join([heading, *lines])) from None
+        finally:
+            _tried.reset(token)
+
+    return structure
+
+
+class _Hooks:
+    def __init__(self) -> None:
+        self._recursive: dict[Recursive, Hook] = {}
+
+    def make(self, shape: Shape) -> Hook:
+        match shape:
+            case Scalar():
+                return _scalar(shape)
+            case Array():
+                return _array(shape, self.make(shape.item))
+            case Row():
+                return _row(shape, [self.make(item) for item in shape.items])
+            case Map():
+                return _map(shape, self.make(shape.key), self.make(shape.value))
+            case OneOf():
+                return _one_of(shape, [self.make(option) for option in shape.options])
+            case Record():
+                return _record(shape, [self.make(field.shape) for field in shape.fields])
+            case Recursive():
+                hooks = self._recursive
+                if shape not in hooks:
+                    hooks[shape] = lambda value, _: hooks[shape](value, None)
+                    hooks[shape] = self.make(shape.shape)
+                return hooks[shape]
+            case _:
+                return self.make(shape.shape)
+
+
+def _scalar(shape: Scalar) -> Hook:
+    accepted, convert = shape.kinds, shape.convert
+
+    def hook(value: Any, _: object) -> Any:
+        if type(value) in accepted:
+            try:
+                return convert(value) if convert else value
+            except ValueError:
+                pass
+        raise _mismatch(shape, value)
+
+    return hook
+
+
+def _each(steps: Iterable[str | int], hooks: Iterable[Hook], values: Iterable[Any]) -> list[Any]:
+    results, problems = [], []
+    for step, hook, value in zip(steps, hooks, values, strict=False):
+        try:
+            results.append(hook(value, None))
+        except _Invalid as error:
+            problems += error.under(step)
+    if problems:
+        raise _Invalid(problems)
+    return results
+
+
+def _array(shape: Array, item: Hook) -> Hook:
+    def hook(value: Any, _: object) -> Any:
+        if type(value) is not list:
+            raise _mismatch(shape, value)
+        items = _each(itertools.count(), itertools.repeat(item), value)
+        try:
+            result = shape.container(items)
+        except TypeError:
+            raise _invalid("expected items that are neither arrays nor objects") from None
+        if len(result) != len(items):
+            raise _invalid(f"expected an array without duplicates, got {_show(value)}")
+        return result
+
+    return hook
+
+
+def _row(shape: Row, items: list[Hook]) -> Hook:
+    def hook(value: Any, _: object) -> Any:
+        if type(value) is not list or len(value) != len(items):
+            raise _mismatch(shape, value)
+        return tuple(_each(itertools.count(), items, value))
+
+    return hook
+
+
+def _map(shape: Map, key: Hook, item: Hook) -> Hook:
+    def entry(pair: tuple[str, Any], _: object) -> tuple[Any, Any]:
+        try:
+            name = key(pair[0], None)
+        except _Invalid:
+            raise _invalid(f"expected the key to be {_expected(shape.key)}") from None
+        return name, item(pair[1], None)
+
+    def hook(value: Any, _: object) -> Any:
+        if type(value) is not dict:
+            raise _mismatch(shape, value)
+        result = dict(_each(value, itertools.repeat(entry), value.items()))
+        if len(result) != len(value):
+            raise _invalid("two of its keys mean the same")
+        return result
+
+    return hook
+
+
+def _one_of(shape: OneOf, hooks: list[Hook]) -> Hook:
+    """The first option that fits wins, but in `float | int` a number stays what it is."""
+    candidates: dict[type, list[tuple[Shape, Hook]]] = {}
+    for kind in kinds(shape):
+        fitting = [p for p in zip(shape.options, hooks, strict=True) if kind in kinds(p[0])]
+        other = {int: float, float: int}.get(kind)
+        candidates[kind] = sorted(fitting, key=lambda pair: kinds(pair[0])[0] is other)
+
+    def attempt(value: Any) -> object:
+        failures = []
+        for option, hook in candidates.get(type(value), ()):
+            try:
+                return hook(value, None)
+            except _Invalid as error:
+                failures.append((_distance(option, value), error.problems))
+        if not failures or not isinstance(value, list | dict):
+            return _mismatch(shape, value)
+        nearest = min(distance for distance, _ in failures)
+        reports = [problems for distance, problems in failures if distance == nearest]
+        # Where several options fault the same field, as with a wrong tag, the model sees them all.
+        best = min(reports, key=len)
+        paths = {problem.path for problem in best}
+        alike = (problem for report in reports for problem in report if problem.path in paths)
+        return _Invalid(list(dict.fromkeys([*best, *alike])))
+
+    def hook(value: Any, _: object) -> Any:
+        if isinstance(value, list | dict):
+            tried, key = _tried.get(), (id(shape), id(value))
+            if key not in tried:
+                tried[key] = attempt(value)
+            result = tried[key]
+        else:
+            result = attempt(value)
+        if isinstance(result, _Invalid):
+            raise _Invalid(result.problems)
+        return result
+
+    return hook
+
+
+def _distance(option: Shape, value: Any) -> tuple[int, int]:
+    """How unlikely it is that `value` was meant as `option`: its wrong tags, then wrong keys."""
+    if not isinstance(record := bare(option), Record):
+        return 0, 0
+    tags = keys = 0
+    for field in record.fields:
+        if field.name not in value:
+            keys += field.required
+        elif isinstance(tag := bare(field.shape), Scalar) and "enum" in tag.schema:
+            tags += value[field.name] not in tag.schema["enum"]
+    return tags, keys + len(value.keys() - {field.name for field in record.fields})
+
+
+@functools.cache
+def _cattrs_parts() -> tuple[cattrs.BaseConverter, "attrs.Attribute[Any]"]:
+    """What cattrs generates code from: a converter, and an attribute for ours to be copies of."""
+    return cattrs.BaseConverter(), attrs.fields(attrs.make_class("Blank", ["field"]))[0]
+
+
+def _record(shape: Record, hooks: list[Hook]) -> Hook:
+    converter, blank = _cattrs_parts()
+    # The names go into source code, and a TypedDict's keys need not be identifiers.
+    fields = {f"field{index}": field for index, field in enumerate(shape.fields)}
+    overrides: dict[str, Any] = {
+        name: override(rename=field.name, struct_hook=hook)
+        for (name, field), hook in zip(fields.items(), hooks, strict=True)
+    }
+    keywords = make_dict_structure_fn_from_attrs(
+        [
+            blank.evolve(
+                name=name, alias=field.name, default=attrs.NOTHING if field.required else 0
+            )
+            for name, field in fields.items()
+        ],
+        dict,
+        converter,
+        _cattrs_forbid_extra_keys=True,
+        _cattrs_detailed_validation=True,
+        _cattrs_use_linecache=False,
+        **overrides,
+    )
+
+    def explain(group: cattrs.ClassValidationError, value: dict[str, Any]) -> Iterator[_Problem]:
+        for error, note in group.group_exceptions()[0]:
+            field = fields[note.name]
+            if field.name in value:
+                yield from _as_invalid(error).under(field.name)
+            else:
+                yield _Problem((field.name,), f"missing, expected {_expected(field.shape)}")
+        known = [field.name for field in shape.fields]
+        hint = f"expected one of {', '.join(known)}" if known else "expected none"
+        yield from (_Problem((key,), f"unknown field, {hint}") for key in value if key not in known)
+
+    def hook(value: Any, _: object) -> Any:
+        if type(value) is not dict:
+            raise _mismatch(shape, value)
+        try:
+            arguments = keywords(value, dict)
+        except cattrs.ClassValidationError as group:
+            raise _Invalid(list(explain(group, value))) from None
+        try:
+            return shape.build(**arguments)
+        except Exception as error:
+            raise _as_invalid(error) from None
+
+    return hook
+
+
+def _invalid(text: str) -> _Invalid:
+    return _Invalid([_Problem((), text)])
+
+
+def _mismatch(shape: Shape, value: object) -> _Invalid:
+    return _invalid(f"expected {_expected(shape)}, got {_show(value)}")
+
+
+def _as_invalid(error: Exception) -> _Invalid:
+    if isinstance(error, _Invalid):
+        return error
+    # After their message, attrs' validators pass the whole attribute and more.
+    if len(error.args) > 1 and isinstance(error.args[1], attrs.Attribute):
+        return _invalid(str(error.args[0]))
+    return _invalid(describe(error))
+
+
+def _expected(shape: Shape) -> str:
+    match shape := bare(shape):
+        case Scalar():
+            return shape.expected
+        case OneOf():
+            return " or ".join(dict.fromkeys(map(_expected, shape.options)))
+        case Array():
+            return "an array"
+        case Row():
+            return f"an array of length {len(shape.items)}"
+        case Record() if shape.fields:
+            return f"an object with {', '.join(field.name for field in shape.fields)}"
+        case _:
+            return "an object"
+
+
+def _show(value: object) -> str:
+    return clip(json.dumps(value, ensure_ascii=False, default=repr), 50)
+
+
+def _show_path(path: tuple[str | int, ...]) -> str:
+    return "".join(
+        f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{_show(step)}]"
+        for step in path
+    ).removeprefix(".")
