@@ -1,0 +1,96 @@
+"""All checks: `nox`. One of them: `nox -s tests-3.13 -- -k demo`. The list: `nox -l`."""
+
+import os
+from pathlib import Path
+
+import nox
+from packaging.requirements import Requirement
+
+nox.needs_version = ">=2026.10.20"  # It looks past a pyenv shim that does not run.
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.download_python = "never"
+nox.options.error_on_missing_interpreters = False
+
+# pyenv's shims run only the versions that are active, so offer nox the real directories as well.
+PYENV = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), *map(str, PYENV.glob("versions/*/bin"))])
+
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+PYTHONS = nox.project.python_versions(PYPROJECT)
+EXTRAS = PYPROJECT["project"].get("optional-dependencies", {})
+WITH_EXTRAS = f".[{','.join(EXTRAS)}]" if EXTRAS else "."
+
+HAS_PY_TYPED = """
+import importlib.resources
+assert (importlib.resources.files("trio_agent") / "py.typed").is_file(), "the wheel lacks py.typed"
+"""
+
+
+def group(name: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PYPROJECT, name)
+
+
+def run_pytest(session: nox.Session, *arguments: str) -> None:
+    # The default mode puts the checkout first on sys.path, where it hides the installed package.
+    session.run("pytest", "--import-mode=append", *arguments)
+
+
+def at_lower_bound(text: str) -> str:
+    requirement = Requirement(text)
+    if not any(clause.operator == ">=" for clause in requirement.specifier):
+        raise ValueError(f"the dependency {text!r} needs a lower bound, written with >=")
+    return text.replace(">=", "==", 1)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, formatting and the direction of imports."""
+    session.install(*group("lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache", "--no-logo")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the annotations, and that the wheel offers them to its users."""
+    session.install(WITH_EXTRAS, *group("types"))
+    session.run("mypy")
+    session.run("python", "-I", "-c", HAS_PY_TYPED, log=False)
+
+
+@nox.session(python=PYTHONS)
+def tests(session: nox.Session) -> None:
+    """Test the installed package, with all extras."""
+    session.install(WITH_EXTRAS, *group("test"))
+    run_pytest(session, *session.posargs)
+
+
+@nox.session
+def bare(session: nox.Session) -> None:
+    """Test the installed package without extras."""
+    if not EXTRAS:
+        session.skip("there are no extras, so this would repeat `tests`")
+    session.install(".", *group("test"))
+    run_pytest(session, *session.posargs)
+
+
+@nox.session(python=PYTHONS[0])
+def oldest(session: nox.Session) -> None:
+    """Test with each direct dependency at the lowest version that we allow."""
+    dependencies = list(PYPROJECT["project"]["dependencies"])
+    for extra in EXTRAS.values():
+        dependencies += extra
+    session.install(WITH_EXTRAS, *map(at_lower_bound, dependencies), *group("test"))
+    run_pytest(session, *session.posargs)
+
+
+@nox.session(default=False)
+def live(session: nox.Session) -> None:
+    """Test against a real OpenAI-compatible server: nox -s live -- BASE_URL [MODEL]"""
+    if len(session.posargs) not in (1, 2):
+        session.error("usage: nox -s live -- BASE_URL [MODEL]")
+    names = ("TRIO_AGENT_LIVE_URL", "TRIO_AGENT_LIVE_MODEL")
+    session.env.update(zip(names, session.posargs, strict=False))
+    session.install(".", *group("test"))
+    run_pytest(session, "-v", "tests/test_live.py")
