@@ -276,7 +276,8 @@ def _declared_fields(cls: Any) -> Iterator[tuple[str, str, object, bool, object]
         for each in attrs.fields(cls):
             if each.init:
                 annotation = MISSING if each.type is None else each.type
-                yield each.name, each.alias, annotation, each.default is attrs.NOTHING, each.default
+                required = each.default is attrs.NOTHING
+                yield each.name, each.alias, annotation, required, ... if required else each.default
 
 
 def _is_required(annotation: object, scope: Scope, otherwise: bool) -> bool:
