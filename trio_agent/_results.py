@@ -1,9 +1,12 @@
 """From what a tool returned to what the model is told."""
 
+import dataclasses
 import datetime
 import functools
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from ._messages import Attachment, ToolCall, ToolResult, ToolStatus
 from ._text import clean, clip, describe
@@ -40,12 +43,31 @@ def _render(value: object) -> str:
             return f"<a {type(value).__name__} that cannot be shown: {describe(error)}>"
 
 
+def _fields(value: Any) -> list[str]:
+    cls = type(value)
+    return [each.name for each in (attrs.fields if attrs.has(cls) else dataclasses.fields)(cls)]
+
+
 @functools.cache
 def _converter() -> "cattrs.BaseConverter":
+    import decimal
+    import pathlib
+    import uuid
+
     import cattrs
 
     converter = cattrs.Converter(unstruct_collection_overrides={set: list, frozenset: list})
+    # By what the fields hold: their annotations may be wrong, or name what cannot be resolved.
+    converter.register_unstructure_hook_func(
+        lambda cls: attrs.has(cls) or dataclasses.is_dataclass(cls),
+        lambda value: {
+            name: converter.unstructure(getattr(value, name)) for name in _fields(value)
+        },
+    )
     for kind in (datetime.date, datetime.time):
         converter.register_unstructure_hook(kind, lambda value: value.isoformat())
+    # `default=str` would do for values, but json does not apply it to keys.
+    for scalar in (decimal.Decimal, pathlib.PurePath, uuid.UUID):
+        converter.register_unstructure_hook(scalar, str)
     converter.register_unstructure_hook(bytes, lambda value: value.decode(errors="replace"))
     return converter

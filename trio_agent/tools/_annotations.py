@@ -15,6 +15,7 @@ import attrs
 
 from .._text import describe
 from ..errors import UsageError
+from ._context import ToolContext
 from ._docstrings import Docs, read_docstring
 from ._scopes import Scope, annotations_of
 from ._shapes import (
@@ -121,6 +122,8 @@ class Reader:
             return self._choice(args)
         if args and origin in UNIONS:
             return OneOf(tuple(self._read(arg, scope) for arg in args))
+        if origin is ToolContext:
+            raise self._refuse("a ToolContext can only be a parameter of its own")
         if is_alias(origin):
             return self._generic(origin, args, scope, self._alias)
         if isinstance(origin, type):

@@ -1,6 +1,7 @@
 """Descriptions from docstrings in the Google, NumPy and Sphinx styles."""
 
 import inspect
+import re
 from typing import NamedTuple
 
 
@@ -16,9 +17,11 @@ def read_docstring(docstring: object) -> Docs:
 
     import docstring_parser  # Slow to import, and one line has no sections.
 
+    # A line that begins with a role, such as :class:`Path`, would be taken for a field.
+    masked = re.sub(r"(?m)^(?=:[\w:]+:`)", "\0", text)
     try:
         # It dedents again, and would take an indented second line for the margin.
-        parsed = docstring_parser.parse("\n" + text)
+        parsed = docstring_parser.parse("\n" + masked)
     except Exception:  # Odd prose must not stop a tool from being defined.
         return Docs(text, {})
     fields = {}
@@ -30,5 +33,9 @@ def read_docstring(docstring: object) -> Docs:
         else:
             continue
         for name in names.split(","):
-            fields[name.strip()] = " ".join((item.description or "").split())
-    return Docs((parsed.description or "").strip() if parsed.meta else text, fields)
+            fields[name.strip()] = " ".join(_unmask(item.description).split())
+    return Docs(_unmask(parsed.description) if parsed.meta else text, fields)
+
+
+def _unmask(text: str | None) -> str:
+    return (text or "").replace("\0", "").strip()

@@ -89,6 +89,7 @@ class Tool(ToolSpec):
         `function` takes a `ToolContext`, whose `arguments` is the model's JSON object. Checking it
         against the schema is up to the function.
         """
+        blocks = not _is_async(function)
         return cls(
             name=name,
             description=description,
@@ -96,8 +97,8 @@ class Tool(ToolSpec):
             concurrent=concurrent,
             timeout=timeout,
             permission=permission,
-            handler=function,
-            blocks=not _is_async(function),
+            handler=functools.partial(_call_plain, function) if blocks else function,
+            blocks=blocks,
             function=function,
         )
 
@@ -136,13 +137,25 @@ def _is_async(function: Callable[..., Any]) -> bool:
         function = function.func
     if not callable(function):
         raise UsageError(f"a tool is made from a function, not from {function!r}")
-    candidates = (function, type(function).__call__, inspect.unwrap(function))
-    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+    outermost = (function, type(function).__call__)
+    if any(inspect.isasyncgenfunction(f) or inspect.isgeneratorfunction(f) for f in outermost):
         raise UsageError(
             f"{function!r} is a generator. A tool returns its result, and reports what comes"
             " before that with ToolContext.progress()"
         )
-    return any(map(inspect.iscoroutinefunction, candidates))
+    return any(map(inspect.iscoroutinefunction, (*outermost, *map(inspect.unwrap, outermost))))
+
+
+def _call_plain(handler: Callable[[ToolContext[Any]], Any], context: ToolContext[Any]) -> Any:
+    """A coroutine that nobody runs must not pass for the result of work done."""
+    value = handler(context)
+    if inspect.iscoroutine(value):
+        value.close()
+        raise UsageError(
+            f"tool {context.call.name!r} is a plain function that returned a coroutine, which did"
+            " not run. Make it an `async def`"
+        )
+    return value
 
 
 @overload
@@ -196,7 +209,7 @@ def tool(
             concurrent=concurrent,
             timeout=timeout,
             permission=permission,
-            handler=signature.call,
+            handler=functools.partial(_call_plain, signature.call) if blocks else signature.call,
             blocks=blocks,
             structure=signature.structure,
             function=function,
