@@ -57,7 +57,7 @@ class Deny:
 
 @attrs.frozen
 class Provide:
-    """The result of an external tool: anything that a tool may return, or with `error` a failure."""
+    """An external tool's result: anything that a tool may return, or with `error` a failure."""
 
     output: object
     error: bool = attrs.field(default=False, kw_only=True)

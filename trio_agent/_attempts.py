@@ -54,11 +54,11 @@ class Attempt:
                 await self._model.stream(self._request, self._emit)
         except BaseException as error:
             self.error = without_cancelled(error)
-            if isinstance(self.error, Exception) and is_stopped():
-                logger.debug("A model failed while it was being stopped", exc_info=self.error)
-                self.error = None
             if self.error is None:
                 raise
+            if isinstance(self.error, Exception) and (is_stopped() or self._scope.cancel_called):
+                logger.debug("A model failed while it was being stopped", exc_info=self.error)
+                self.error = None
         if self.error is None and self._draft.finish_reason is None and not is_stopped():
             if self._scope.cancel_called:
                 self.error = StreamStalled(

@@ -11,7 +11,11 @@ from ._messages import Message, Part, ReasoningPart, TextPart, ToolCall
 from ._model import BlockEnd, Call, Chunk, Counts, Finish, Reasoning, Text
 from ._text import clean, size
 from ._usage import Usage
-from .errors import UsageError
+from .errors import ModelError, UsageError
+
+# Far above what any model can write. Reasoning has a limit of its own.
+MAX_TEXT_BYTES = 32 * 1024 * 1024
+MAX_BLOCKS = 32_768
 
 _COUNTS = tuple(field.name for field in attrs.fields(Counts))
 
@@ -56,7 +60,7 @@ class Draft:
             block.id = block.id or clean(chunk.id)
             block.name = block.name or clean(chunk.name)
             block.pieces.append(chunk.arguments)
-            self._text_bytes += size(chunk.arguments)
+            self._count_text(size(chunk.arguments))
         elif isinstance(chunk, BlockEnd):
             if chunk.provider_data is not None:
                 data = _storable(chunk.provider_data)
@@ -88,12 +92,21 @@ class Draft:
             block = self._begin(kind)
         block.pieces.append(text)
         if kind is Text:
-            self._text_bytes += count
+            self._count_text(count)
         else:
             self.reasoning_bytes += count
         return text
 
+    def _count_text(self, count: int) -> None:
+        self._text_bytes += count
+        if self._text_bytes > MAX_TEXT_BYTES:
+            raise ModelError(
+                f"the response has over {MAX_TEXT_BYTES >> 20} MiB of text and arguments"
+            )
+
     def _begin(self, kind: type) -> _Block:
+        if len(self._blocks) >= MAX_BLOCKS:
+            raise ModelError(f"the response has over {MAX_BLOCKS} tool calls and other parts")
         self._open = _Block(kind)
         self._blocks.append(self._open)
         return self._open

@@ -7,6 +7,9 @@ import attrs
 
 from ._checks import check_type
 from ._text import clean
+from .errors import UsageError
+
+MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
 def _provider_data() -> Any:
@@ -36,7 +39,7 @@ class Attachment:
 
     Attributes:
         data: The file's content.
-        media_type: Such as "image/png" or "application/pdf".
+        media_type: That of a PNG, JPEG, GIF or WebP image, a PDF, or text in UTF-8.
         name: The file name to show to the model.
     """
 
@@ -48,6 +51,12 @@ class Attachment:
     def __attrs_post_init__(self) -> None:
         check_type("Attachment.data", self.data, bytes)
         check_type("Attachment.media_type", self.media_type, str)
+        # Refused now, because a history that no provider takes would end the conversation.
+        if self.media_type not in MEDIA_TYPES and not self.media_type.startswith("text/"):
+            known = ", ".join(MEDIA_TYPES)
+            raise UsageError(f"models take {known} and text/*, not {self.media_type!r}")
+        if not self.data:
+            raise UsageError("the attachment is empty")
 
 
 @attrs.frozen

@@ -4,6 +4,7 @@ Everything here that reaches JSON is a promise to stored data. docs/storing.md d
 """
 
 import base64
+import enum
 import functools
 import json
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -92,13 +93,15 @@ def _converter() -> "cattrs.Converter":
     from cattrs.strategies import configure_tagged_union
 
     def exactly(value: Any, kind: type) -> Any:
+        if issubclass(kind, enum.Enum):
+            return kind(value)
         if type(value) is not kind:
             raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
         return value
 
     converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
     for kind in (str, int, bool):
-        converter.register_structure_hook_func(lambda t, kind=kind: t is kind, exactly)  # type: ignore[misc]
+        converter.register_structure_hook(kind, exactly)
     converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
     converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
     for union in (Part, Record):

@@ -19,6 +19,8 @@ class Thread:
     def __init__(self) -> None:
         self._limiter = trio.to_thread.current_default_thread_limiter()
         self._done = trio.Event()
+        # Shielded until the thread is on its way: once ToolStarted is told, the body does run.
+        self._scope = trio.CancelScope(shield=True)
         self.started = False
         self.abandoned = False
 
@@ -34,6 +36,7 @@ class Thread:
 
     async def acquire_on_behalf_of(self, _: object) -> None:
         self.started = True
+        self._scope.shield = False
 
     def release_on_behalf_of(self, _: object) -> None:
         if not self._done.is_set():
@@ -44,18 +47,18 @@ class Thread:
         """Return `function(argument)`. Once cancelled, wait for it until the grace is over."""
         results: list[outcome.Outcome[object]] = []
         try:
-            await trio.to_thread.run_sync(
-                lambda: results.append(outcome.capture(function, argument)),
-                thread_name="trio_agent tool",
-                abandon_on_cancel=True,
-                limiter=self,  # type: ignore[arg-type]  # trio documents this duck typing.
-            )
+            with self._scope:
+                await trio.to_thread.run_sync(
+                    lambda: results.append(outcome.capture(function, argument)),
+                    thread_name="trio_agent tool",
+                    abandon_on_cancel=True,
+                    limiter=self,  # type: ignore[arg-type]  # trio documents this duck typing.
+                )
         except trio.Cancelled:
-            if self.started:
-                with cleanup_scope():
-                    await self._done.wait()
-                self.abandoned = not results
-            if not results or self.abandoned:
+            with cleanup_scope():
+                await self._done.wait()
+            if not results:
+                self.abandoned = True
                 raise
         # A thread that finished in time has a true result, cancelled or not.
         return results.pop().unwrap()

@@ -1,0 +1,198 @@
+"""Streams of OpenAI Chat Completions, as OpenAI and its imitators send them. No I/O."""
+
+import json
+from typing import Any
+
+import attrs
+
+from .._model import Call, Counts, Reasoning, Request, Text
+from ..errors import ModelError
+from . import _failures
+from ._decoding import Decoder, count, string
+from ._think_tags import ThinkTags
+
+
+@attrs.define(eq=False)
+class _Call:
+    index: int  # Ours: the server's may be missing, or the same for every call.
+    id: str
+    name: str
+    closed: bool = False  # Its arguments so far end in a closing brace,
+    named_again: bool = False  # and its name came again after that.
+    data: dict[str, Any] = attrs.Factory(dict)
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, origin: str, request: Request) -> None:
+        super().__init__(origin, request)
+        self._finish_reason = ""
+        self._refused = False
+        self._tags = ThinkTags()
+        self._calls: list[_Call] = []
+        self._by_index: dict[object, _Call] = {}
+        self._by_id: dict[tuple[object, str], _Call] = {}
+        self._early_signature: Any = None
+        self._has_reasoning_content = False
+        self._details: list[dict[str, Any]] = []
+
+    def decode(self, event: dict[str, Any]) -> None:
+        for choice in event.get("choices") or ():
+            if choice.get("index"):  # With n above 1, the first is the answer.
+                continue
+            if delta := choice.get("delta"):
+                self._delta(delta)
+            if error := choice.get("error"):
+                raise _failures.from_event(error)
+            if reason := choice.get("finish_reason"):
+                self._finish_reason = string(reason)
+        if usage := event.get("usage") or (
+            "x_groq" in event and (event["x_groq"] or {}).get("usage")
+        ):
+            self._usage(usage)
+
+    def _delta(self, delta: dict[str, Any]) -> None:
+        content = delta.get("content")
+        plain = len(delta) == 1 and type(content) is str
+        if not plain:
+            self._reasoning(delta)
+        if isinstance(content, list):
+            for part in content:
+                self._content_part(part)
+        elif content:
+            self._text(string(content))
+        if plain:
+            return
+        if refusal := delta.get("refusal"):
+            self._refused = True
+            self.chunks.append(Text(string(refusal)))
+        for fragment in delta.get("tool_calls") or ():
+            self._call_fragment(fragment)
+        if signature := delta.get("extra_content"):
+            self._sign(self._calls[-1] if self._calls else None, signature)
+
+    def _text(self, text: str) -> None:
+        if self._tags.past:
+            self.chunks.append(Text(text))
+        else:
+            self.chunks += self._tags.feed(text)
+
+    def _content_part(self, part: dict[str, Any]) -> None:
+        if part.get("type") == "text":
+            self._text(string(part.get("text")))
+        elif thinking := part.get("thinking"):
+            pieces = [thinking] if isinstance(thinking, str) else [p.get("text") for p in thinking]
+            self.chunks += [Reasoning(string(piece)) for piece in pieces]
+
+    def _reasoning(self, delta: dict[str, Any]) -> None:
+        # A server may send the same reasoning under several names.
+        text = string(delta.get("reasoning_content"))
+        self._has_reasoning_content |= bool(text)
+        text = text or string(delta.get("reasoning"))
+        detailed = "".join(map(self._detail, delta.get("reasoning_details") or ()))
+        if text or detailed:
+            self.chunks.append(Reasoning(text or detailed))
+
+    def _detail(self, fragment: dict[str, Any]) -> str:
+        """Merge a fragment of reasoning_details into the whole that has to be sent back."""
+        self.progressed = True
+        last = self._details[-1] if self._details else None
+        if (
+            last is None
+            or "data" in fragment
+            or (last.get("signature") and fragment.get("text"))
+            or any(last.get(key) != fragment.get(key) for key in ("type", "index"))
+        ):
+            self._details.append(last := {})
+        for key, value in fragment.items():
+            if key in ("text", "summary"):
+                last.setdefault(key, []).append(string(value))
+            elif value or key not in last:
+                last[key] = value
+        return string(fragment.get("text") or fragment.get("summary"))
+
+    def _call_fragment(self, fragment: dict[str, Any]) -> None:
+        function = fragment.get("function") or {}
+        index, call_id, name = fragment.get("index"), fragment.get("id"), function.get("name")
+        call_id, name = str(call_id or ""), string(name)
+        arguments = function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
+
+        call = self._by_id.get((index, call_id)) or self._by_index.get(index)
+        if call_id or name or arguments:
+            if call is None or self._begins_another(call, call_id, name, arguments):
+                call = _Call(
+                    len(self._calls), call_id, name or (call.name if call and not call_id else "")
+                )
+                self.chunks += self._tags.flush()
+                self._calls.append(call)
+                self._sign(call, self._early_signature)
+            call.id, call.name = call.id or call_id, call.name or name
+            if stripped := arguments.rstrip():
+                call.closed, call.named_again = stripped[-1] == "}", False
+            else:
+                call.named_again |= call.closed and bool(name)
+            self._by_index[index] = self._by_index[None] = call
+            if call_id:
+                self._by_id[index, call_id] = call
+            self.chunks.append(
+                Call(index=call.index, id=call_id, name=call.name, arguments=arguments)
+            )
+        if signature := fragment.get("extra_content"):
+            self._sign(call, signature)
+
+    @staticmethod
+    def _begins_another(call: _Call, call_id: str, name: str, arguments: str) -> bool:
+        if call_id and call.id and call_id != call.id:
+            # Some servers make up an id for every fragment of the arguments.
+            return bool(name) or not arguments
+        if name and call.name and name != call.name:
+            return True
+        return call.closed and (bool(name) or call.named_again) and arguments.startswith("{")
+
+    def _sign(self, call: _Call | None, signature: Any) -> None:
+        """Gemini's signature may come in a fragment of its own, even ahead of its call."""
+        self._early_signature = None if call else signature
+        if call and signature:
+            call.data["extra_content"] = signature
+
+    def _usage(self, usage: dict[str, Any]) -> None:
+        prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+        if prompt is not None and (total := count(usage, "total_tokens")):
+            output = max(output or 0, total - prompt)  # Gemini counts thinking only in the total.
+        cached = count(usage, "prompt_tokens_details", "cached_tokens")
+        counts = Counts(
+            input_tokens=prompt,
+            output_tokens=output,
+            cached_input_tokens=cached or count(usage, "prompt_cache_hit_tokens"),
+            cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
+            reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
+        )
+        self.report(counts)
+
+    def end_of_body(self) -> None:
+        if self._finish_reason:  # Some servers send no [DONE], as some send no finish_reason.
+            self.done()
+
+    def done(self) -> None:
+        if self._finish_reason in ("error", "insufficient_system_resource", "abort"):
+            raise ModelError(f"the server gave up ({self._finish_reason})", retryable=True)
+        self.chunks += self._tags.flush()
+        # What has to go back with the message rides on its last part.
+        data: dict[str, Any] = {}
+        if self._calls:
+            self._sign(self._calls[-1], self._early_signature)
+            data = self._calls[-1].data
+        if self._has_reasoning_content:
+            data["reasoning_content"] = True
+        if self._details:
+            data["reasoning_details"] = [
+                {k: "".join(v) if k in ("text", "summary") else v for k, v in detail.items()}
+                for detail in self._details
+            ]
+        for call in self._calls:
+            if call.data:
+                self.chunks += [Call(index=call.index), self.block_end(call.data)]
+        if data and not self._calls:
+            self.chunks.append(self.block_end(data))
+        self.finish("refusal" if self._refused else self._finish_reason or "stop")

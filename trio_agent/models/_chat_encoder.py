@@ -1,0 +1,101 @@
+"""Requests of OpenAI Chat Completions. No I/O."""
+
+import json
+
+from .._messages import Attachment, Message, Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from .._model import Request, ToolSpec
+from ._encoding import JSON, Encoder, arguments_text, data_url, result_text, text_of, wire_name
+
+# What Gemini accepts for a call that it did not make.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class ChatEncoder(Encoder):
+    def fields(self, request: Request) -> JSON:
+        options, server = self.options, self.options.server
+        choice: str | JSON | None = self.tool_choice(request)
+        if choice not in (None, "auto", "none", "required"):
+            choice = {"type": "function", "function": {"name": choice}}
+        response_format: JSON | None = None
+        if request.output_schema is not None:
+            schema = {"name": "output", "schema": request.output_schema, "strict": False}
+            response_format = {"type": "json_schema", "json_schema": schema}
+            if not server.json_schema:
+                response_format = {"type": "json_object"}
+        return {
+            "model": options.model,
+            "stream": True,
+            "stream_options": {"include_usage": True} if server.stream_options else None,
+            server.max_tokens_field: request.max_output_tokens,
+            "temperature": options.temperature,
+            "reasoning_effort": options.reasoning_effort,
+            "tool_choice": choice,
+            "response_format": response_format,
+        }
+
+    def preamble(self, request: Request) -> list[JSON]:
+        text = request.instructions or ""
+        if request.output_schema is not None and not self.options.server.json_schema:
+            text += (
+                f"\n\nGive your final answer as JSON that fits {json.dumps(request.output_schema)}"
+            )
+        return [{"role": "system", "content": text}] if text.strip() else []
+
+    def tool(self, spec: ToolSpec) -> JSON:
+        function = {
+            "name": spec.name,
+            "description": spec.description,
+            "parameters": spec.parameters,
+        }
+        return {"type": "function", "function": function}
+
+    def assistant(self, message: Message) -> list[JSON]:
+        server = self.options.server
+        item: JSON = {"role": "assistant", "content": message.text or None}
+        if calls := [self._call(part) for part in message.parts if isinstance(part, ToolCall)]:
+            item["tool_calls"] = calls
+            if server.needs_signature:
+                calls[0].setdefault("extra_content", _NO_SIGNATURE)
+        data = {key: value for part in message.parts for key, value in self.own_data(part).items()}
+        if details := data.get("reasoning_details"):
+            item["reasoning_details"] = details
+        if server.needs_reasoning or data.get("reasoning_content"):
+            reasoning = (part.text for part in message.parts if isinstance(part, ReasoningPart))
+            item["reasoning_content"] = "".join(reasoning)
+        return [item]
+
+    def _call(self, call: ToolCall) -> JSON:
+        function = {"name": wire_name(call), "arguments": arguments_text(call)}
+        item = {"id": self.wire_id(call.id), "type": "function", "function": function}
+        if extra := self.own_data(call).get("extra_content"):
+            item["extra_content"] = extra
+        return item
+
+    def user(self, results: list[ToolResult], said: list[Part]) -> list[JSON]:
+        items: list[JSON] = []
+        shown: list[Part] = []  # A tool's message holds text only.
+        for result in results:
+            call_id = self.wire_id(result.call_id)
+            items.append({"role": "tool", "tool_call_id": call_id, "content": result_text(result)})
+            if result.attachments:
+                shown += [TextPart(f"Attached to the result of {call_id}:"), *result.attachments]
+        if not shown and not said:
+            return items
+        if results and self.options.server.strict_roles:
+            items.append({"role": "assistant", "content": "(Noted.)"})
+        # One message, as some templates refuse two in a row; and plain text wherever it will do.
+        content = [self._content(part) for part in shown + said]
+        if all(part["type"] == "text" for part in content):
+            return [*items, {"role": "user", "content": "\n\n".join(p["text"] for p in content)}]
+        return [*items, {"role": "user", "content": content}]
+
+    def _content(self, part: Part) -> JSON:
+        if (text := text_of(part)) is not None:
+            return {"type": "text", "text": text}
+        assert isinstance(part, Attachment)
+        if not self.options.server.attachments:
+            return {"type": "text", "text": f"[A file of type {part.media_type}, not shown here.]"}
+        if part.media_type.startswith("image/"):
+            return {"type": "image_url", "image_url": {"url": data_url(part)}}
+        file = {"filename": part.name or "document.pdf", "file_data": data_url(part)}
+        return {"type": "file", "file": file}

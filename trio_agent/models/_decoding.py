@@ -1,0 +1,130 @@
+"""What the decoders of all protocols share. No I/O."""
+
+import abc
+from typing import Any
+
+from .. import _json
+from .._model import BlockEnd, Chunk, Counts, Finish, Request
+from ..errors import ModelError, StreamTruncated
+from . import _failures
+from ._sse import SSEReader
+
+MAX_RESPONSE_BYTES = 512 * 1024 * 1024  # On the wire, where a word costs a few hundred bytes.
+
+
+def string(value: object) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        raise TypeError(f"expected a string, not {type(value).__name__}")
+    return value
+
+
+def count(fields: Any, *path: str) -> int | None:
+    """A token count. One that makes no sense is treated as missing: the answer is still good."""
+    for key in path:
+        fields = fields.get(key) if isinstance(fields, dict) else None
+    return int(fields) if type(fields) in (int, float) and 0 <= fields < 2**53 else None
+
+
+class Decoder(abc.ABC):
+    """Turns one response's bytes into `chunks`, which the caller takes as they come.
+
+    When a method raises, `chunks` holds what came before the failure.
+    """
+
+    def __init__(self, origin: str, request: Request) -> None:
+        self.request = request
+        self._origin = origin  # Marks provider data, which only its own server can read.
+        self.chunks: list[Chunk] = []
+        # The model is at work, though it has nothing to show. A keep-alive does not count.
+        self.progressed = False
+        self.finished = False
+        self._counts: Counts | None = None
+        self._reader = SSEReader()
+        self._received = 0
+        self._before_events: bytes | None = b""
+
+    def take(self) -> list[Chunk]:
+        chunks, self.chunks, self.progressed = self.chunks, [], False
+        return chunks
+
+    def block_end(self, data: dict[str, Any]) -> BlockEnd:
+        return BlockEnd({"origin": self._origin, **data})
+
+    def report(self, counts: Counts) -> None:
+        if counts != self._counts:  # The same counts again are no progress.
+            self._counts = counts
+            self.chunks.append(counts)
+
+    def finish(self, reason: str) -> None:
+        self.chunks.append(Finish(reason))
+        self.finished = True
+
+    def feed(self, received: bytes) -> None:
+        self._received += len(received)
+        if self._received > MAX_RESPONSE_BYTES:
+            raise ModelError(f"the server sent more than {MAX_RESPONSE_BYTES >> 20} MiB")
+        if self._before_events is not None and len(self._before_events) < _failures.MAX_ERROR_BYTES:
+            self._before_events += received
+        for name, data in self._reader.feed(received):
+            self._before_events = None
+            if self.finished:
+                break
+            try:
+                self._dispatch(name, data)
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                # Decoders read what the protocol promises, and this is where they find it broken.
+                raise ModelError(
+                    f"the server sent a malformed event ({error}): {data[:200]!r}"
+                ) from None
+
+    def _dispatch(self, name: bytes, data: str) -> None:
+        try:
+            event = _json.loads(data)
+        except ValueError:
+            if name == b"error":
+                raise _failures.from_event(data) from None
+            if data.strip() == "[DONE]":
+                self.done()
+            elif data.strip() and name not in (b"ping", b"keepalive"):
+                raise
+            return
+        if event is None:
+            return
+        if name == b"error" or event.get("error") or event.get("type") == "error":
+            raise _failures.from_event(event)
+        self.decode(event)
+
+    def close(self, hint: str) -> None:
+        """The body has ended. `hint` is added where the URL may be at fault."""
+        if not self.finished:
+            self.end_of_body()
+        if self.finished:
+            return
+        text = (self._before_events or b"").decode(errors="replace").lstrip("\ufeff \r\n")
+        if not text or text.startswith((":", "data", "event", "id:", "retry:")):
+            raise StreamTruncated("the response ended before its terminal marker")
+        if not text.startswith(("{", "[")):
+            page = _failures.describe_page(text)
+            raise ModelError(f"the server answered {page}, not an event stream. {hint}")
+        try:
+            payload = _json.loads(text)
+        except ValueError:
+            payload = None
+        if isinstance(payload, dict) and (payload.get("error") or payload.get("detail")):
+            raise _failures.from_event(payload)
+        raise ModelError(
+            "the server answered with plain JSON, not an event stream:"
+            ' it, or a proxy before it, ignores "stream": true'
+        )
+
+    @abc.abstractmethod
+    def decode(self, event: dict[str, Any]) -> None:
+        """Take in one event."""
+
+    def done(self) -> None:  # noqa: B027 (optional: only Chat Completions gives it a meaning)
+        """`[DONE]` has come."""
+
+    def end_of_body(self) -> None:  # noqa: B027 (likewise)
+        """The body has ended before the response finished."""

@@ -1,0 +1,181 @@
+"""What the encoders of all protocols share. No I/O."""
+
+import abc
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import attrs
+
+from .. import _json
+from .._messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult, ToolStatus
+from .._model import Request, ToolSpec
+from .._text import clean
+from ._servers import Server
+
+JSON = dict[str, Any]
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def dumps(value: object) -> bytes:
+    return clean(_encode(value)).encode()
+
+
+def wire_name(call: ToolCall) -> str:
+    """The call's name. A model may have made up one that its provider refuses to take back."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+
+
+def arguments_object(call: ToolCall) -> JSON:
+    """The call's arguments. Servers refuse malformed ones; the call's result tells the model."""
+    try:
+        value = _json.loads(call.arguments)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def arguments_text(call: ToolCall) -> str:
+    value = arguments_object(call)
+    # An escaped lone surrogate would get past clean().
+    intact = value and "\\ud" not in call.arguments.lower()
+    return call.arguments if intact else dumps(value).decode()
+
+
+def result_text(result: ToolResult) -> str:
+    """The output for a protocol without an error flag."""
+    prefix = "Error: " if result.status is ToolStatus.ERROR else ""
+    return prefix + (result.output if result.output.strip() else "(no output)")
+
+
+def text_of(part: Part) -> str | None:
+    """The text of a part from the user's side, or None for an image or a PDF."""
+    if isinstance(part, TextPart):
+        return part.text
+    if isinstance(part, Attachment) and part.media_type.startswith("text/"):
+        return f"{part.name or 'A file'}:\n{part.data.decode(errors='replace')}"
+    return None
+
+
+def base64_of(attachment: Attachment) -> str:
+    return base64.b64encode(attachment.data).decode()
+
+
+def data_url(attachment: Attachment) -> str:
+    return f"data:{attachment.media_type};base64,{base64_of(attachment)}"
+
+
+@attrs.frozen
+class Options:
+    model: str
+    server: Server
+    temperature: float | None
+    reasoning_effort: str | None
+    tool_choice: str | None
+
+
+@attrs.define
+class _Encoded:
+    """What earlier requests of a conversation have encoded."""
+
+    encoder: "Encoder"
+    messages: tuple[Message, ...] = ()
+    history: bytearray = attrs.Factory(bytearray)  # Each item with a comma after it.
+    tools: tuple[ToolSpec, ...] = ()
+    tools_json: bytes = b""
+
+
+class Encoder(abc.ABC):
+    """Turns a `Request` into a body, encoding only the messages that are new."""
+
+    history_key: ClassVar[str] = "messages"
+
+    def __init__(self, origin: str, options: Options, extra_body: JSON) -> None:
+        self.options = options
+        self._accepts_id = re.compile(options.server.call_id).fullmatch
+        self._origin = origin
+        self._extra_body = extra_body
+
+    def encode(self, request: Request) -> bytes:
+        messages = request.messages
+        known: _Encoded | None = request._wire.cache.get("encoded")
+        # Comparing is cheap, as the same objects are equal without a look inside. It lets a model
+        # that wraps ours send another history.
+        if (
+            not known
+            or known.encoder is not self
+            or messages[: len(known.messages)] != known.messages
+        ):
+            known = request._wire.cache["encoded"] = _Encoded(self)
+
+        # What follows the last assistant message may yet grow, and be merged differently.
+        start = len(known.messages)
+        for index in range(start, len(messages)):
+            if messages[index].role == "assistant":
+                items = self._user_side(messages[start:index]) + self.assistant(messages[index])
+                known.history += b"".join(dumps(item) + b"," for item in items)
+                start = index + 1
+        known.messages = messages[:start]
+        if request.tools != known.tools:
+            known.tools_json = b',"tools":' + dumps([self.tool(spec) for spec in request.tools])
+            known.tools = request.tools
+
+        fields = self.fields(request) | self._extra_body
+        tools = known.tools_json if request.tools else b""
+        if extra_tools := fields.pop("tools", None):  # The provider's own, such as a web search.
+            tools = (tools[:-1] + b"," if tools else b',"tools":[') + dumps(extra_tools)[1:]
+        head = dumps({key: value for key, value in fields.items() if value is not None})[:-1]
+        preamble = b"".join(dumps(item) + b"," for item in self.preamble(request))
+        tail = dumps(self._user_side(messages[start:]))[1:-1]
+        history = known.history if tail else known.history[:-1]
+        key = b',"%s":[' % self.history_key.encode()
+        return b"".join((head, tools, key, preamble, history, tail, b"]}"))
+
+    def _user_side(self, messages: Sequence[Message]) -> list[JSON]:
+        results: list[ToolResult] = []
+        said: list[Part] = []
+        for message in messages:
+            for part in message.parts:
+                if isinstance(part, ToolResult):
+                    results.append(part)
+                else:
+                    said.append(part)
+        return self.user(results, said) if messages else []
+
+    def own_data(self, part: Part) -> JSON:
+        """The part's provider data, if it came from this server by this protocol."""
+        data = part.provider_data
+        return data if isinstance(data, dict) and data.get("origin") == self._origin else {}
+
+    def wire_id(self, call_id: str) -> str:
+        """The id, or if this server would refuse it a stable stand-in that all accept."""
+        if self._accepts_id(call_id):
+            return call_id
+        digest = base64.b64encode(hashlib.sha256(call_id.encode()).digest(), altchars=b"Aa")
+        return digest[:9].decode()
+
+    def tool_choice(self, request: Request) -> str | None:
+        choice = self.options.tool_choice if request.tools else None
+        forced = choice not in (None, "auto", "none")
+        return None if forced and request.messages[-1].role != "user" else choice
+
+    def preamble(self, request: Request) -> list[JSON]:
+        return []
+
+    @abc.abstractmethod
+    def fields(self, request: Request) -> JSON:
+        """The body, but for tools and history. Fields that are None are left out."""
+
+    @abc.abstractmethod
+    def tool(self, spec: ToolSpec) -> JSON: ...
+
+    @abc.abstractmethod
+    def assistant(self, message: Message) -> list[JSON]: ...
+
+    @abc.abstractmethod
+    def user(self, results: list[ToolResult], said: list[Part]) -> list[JSON]:
+        """All between two assistant messages: tool results, then what the user said."""

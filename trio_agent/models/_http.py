@@ -1,0 +1,209 @@
+"""What all our models share: configuration, and the way of one request."""
+
+import base64
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, ClassVar, Self
+
+import attrs
+import httpx
+import trio
+
+from .._checks import check_seconds, check_type
+from .._model import Emit, Request
+from ..errors import AuthenticationFailed, ModelError, UsageError
+from . import _failures
+from ._decoding import Decoder
+from ._encoding import Encoder, Options, dumps
+from ._servers import Server, server_at
+from ._transport import Client, Transport, network_errors
+
+
+class HTTPModel:
+    _default_url: ClassVar[str] = "https://api.openai.com/v1"
+    _url_variable: ClassVar[str] = "OPENAI_BASE_URL"
+    _endpoint: ClassVar[str]
+    _encoder_type: ClassVar[type[Encoder]]
+    _decoder_type: ClassVar[type[Decoder]]
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        http_client: Client | None = None,
+        stall_timeout: float | None = 600.0,
+        temperature: float | None = None,
+        reasoning_effort: str | None = None,
+        tool_choice: str | None = None,
+    ) -> None:
+        """
+        Args:
+            model: The provider's name for the model.
+            base_url: By default from the environment, or else the provider's own.
+            api_key: By default from the usual environment variable of the server at `base_url`.
+            headers: Added to every request.
+            extra_body: Merged into every request. None removes a field; "tools" adds to ours.
+            http_client: Your own `AsyncClient`, from httpx or httpx2. It stays yours to close.
+            stall_timeout: The seconds that a response may go without progress.
+            temperature: Sent if given.
+            reasoning_effort: Such as "low" or "high". Sent if given.
+            tool_choice: "auto", "none", "required", or a tool's name. The last two apply only to
+                the response that follows a user's message, or the reply could never end.
+        """
+        check_type("the model's name", model, str)
+        check_seconds("stall_timeout", stall_timeout, optional=True)
+        if http_client is not None and not hasattr(http_client, "aclose"):
+            raise UsageError(f"http_client must be an AsyncClient, not {http_client!r}")
+        self.name = model
+        self.stall_timeout = stall_timeout
+
+        url_from_environment = None if base_url else os.environ.get(self._url_variable)
+        base = _parse_url(str(base_url or url_from_environment or self._default_url))
+        server = self._server_at(base, model)
+        if url_from_environment:  # Whoever set that variable meant its twin to go with it.
+            twin = self._url_variable.replace("BASE_URL", "API_KEY")
+            server = attrs.evolve(server, key_variables=(*server.key_variables, twin))
+        self._url = base.copy_with(path=self._path(base, server), userinfo=b"")
+
+        sent = self._headers(base, server, api_key, headers or {})
+        self._secrets = _secrets_in(sent, base)
+        self._missing_key = server.key_variables[0] if server.needs_key else None
+        if self._secrets or http_client is not None:
+            self._missing_key = None
+        self._transport = Transport(self._url, sent, http_client)
+
+        self._origin = f"{self._endpoint.rpartition('/')[2]}@{base.host}"
+        options = Options(model, server, temperature, reasoning_effort, tool_choice)
+        self._encoder = self._encoder_type(self._origin, options, self._checked(extra_body or {}))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} at {self._url.copy_with(query=None)}>"
+
+    async def __aenter__(self) -> Self:
+        """Keep connections for reuse until the block is left."""
+        self._transport.open()
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._transport.aclose()
+        if kind is None:  # A Cancelled from here would take the place of the block's exception.
+            await trio.lowlevel.checkpoint()
+
+    async def stream(self, request: Request, emit: Emit) -> None:
+        """Make one attempt, as the `Model` protocol describes."""
+        if self._missing_key:
+            raise AuthenticationFailed(
+                f"no API key for {self._url.host}: set {self._missing_key}, or pass api_key"
+            )
+        decoder = self._decoder_type(self._origin, request)
+
+        async def read(response: httpx.Response, body: AsyncIterator[bytes]) -> None:
+            if not response.is_success:
+                text = await _error_body(body)
+                raise _failures.from_response(
+                    response.status_code, response.headers, text, self._hint
+                )
+            try:
+                async for received in body:
+                    decoder.feed(received)
+                    if decoder.progressed or decoder.chunks:
+                        await emit(*decoder.take())
+                    if decoder.finished:
+                        return
+                decoder.close(self._hint)
+            except ModelError:
+                await emit(*decoder.take())
+                raise
+            await emit(*decoder.take())
+
+        try:
+            await self._transport.post(self._encoder.encode(request), request._wire, read)
+        except ModelError as error:
+            message = str(error)
+            for secret in self._secrets:  # Servers quote a key that they refuse.
+                if len(secret) >= 8:  # Shorter ones are stand-ins, such as "none".
+                    message = message.replace(secret, "[redacted]")
+            error.args = (message,)
+            raise
+
+    @property
+    def _hint(self) -> str:
+        hint = f"Check base_url: the request went to {self._url.copy_with(query=None)}"
+        return hint if "/v1" in self._url.path else f"{hint}, and most servers need /v1 in it"
+
+    def _server_at(self, base: httpx.URL, model: str) -> Server:
+        return server_at(base, model)
+
+    def _path(self, base: httpx.URL, server: Server) -> str:
+        path = base.path.rstrip("/").removesuffix(self._endpoint)
+        return (path or server.path) + self._endpoint
+
+    def _protocol_headers(self, key: str, *, key_given: bool) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def _headers(
+        self, base: httpx.URL, server: Server, api_key: str | None, extra: Mapping[str, str]
+    ) -> httpx.Headers:
+        key = api_key
+        if key is None:
+            key = next(filter(None, map(os.environ.get, server.key_variables)), "")
+        check_type("api_key", key, str)
+        headers = {
+            "content-type": "application/json",
+            "accept": "text/event-stream",
+            "accept-encoding": "identity",
+            "user-agent": "trio-agent",
+            **self._protocol_headers(key.strip(), key_given=api_key is not None),
+        }
+        if base.userinfo:
+            credentials = base64.b64encode(f"{base.username}:{base.password}".encode())
+            headers["authorization"] = f"Basic {credentials.decode()}"
+        headers |= {name.lower(): value for name, value in extra.items()}
+        for name, value in headers.items():
+            # h11 would refuse it later, and quote it.
+            if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+                raise UsageError(f"the API key or header {name!r} must be printable ASCII text")
+        return httpx.Headers({name: value.strip() for name, value in headers.items()})
+
+    def _checked(self, extra_body: Mapping[str, Any]) -> dict[str, Any]:
+        if ours := {"stream", "model", self._encoder_type.history_key} & extra_body.keys():
+            raise UsageError(f"extra_body cannot set {min(ours)!r}")
+        try:
+            dumps(dict(extra_body))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"extra_body is not JSON: {error}") from None
+        if not isinstance(extra_body.get("tools") or [], list):
+            raise UsageError('extra_body["tools"] must be a list')
+        return dict(extra_body)
+
+
+def _parse_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text.strip())
+    except httpx.InvalidURL as error:
+        raise UsageError(f"base_url is not a URL: {error}") from None
+    if url.scheme not in ("http", "https") or not url.host:
+        raise UsageError("base_url must begin with http:// or https://, and name a host")
+    return url
+
+
+def _secrets_in(headers: httpx.Headers, url: httpx.URL) -> list[str]:
+    named = [*headers.items(), *url.params.items()]
+    marks = ("auth", "key", "token", "secret")
+    return [value.split()[-1] for name, value in named if value and any(m in name for m in marks)]
+
+
+async def _error_body(body: AsyncIterator[bytes]) -> bytes:
+    """As much as comes soon: the status is worth reporting even if its explanation never ends."""
+    text = bytearray()
+    with trio.move_on_after(5), contextlib.suppress(*network_errors()):
+        async for received in body:
+            text += received
+            if len(text) >= _failures.MAX_ERROR_BYTES:
+                break
+    return bytes(text[: _failures.MAX_ERROR_BYTES])

@@ -1,0 +1,54 @@
+"""Server-sent events, from bytes in any split. No I/O.
+
+httpx's line reader, and the libraries built on it, also break lines at U+2028, which is legal
+inside JSON. `bytes.splitlines` knows exactly the three line ends that the standard does.
+"""
+
+from ..errors import ModelError
+
+MAX_EVENT_BYTES = 64 * 1024 * 1024
+
+
+class SSEReader:
+    def __init__(self) -> None:
+        self._line = bytearray()  # The start of a line whose end has yet to come.
+        self._after_cr = False
+        self._at_start = True
+        self._name = b""
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, received: bytes) -> list[tuple[bytes, str]]:
+        """The events that `received` completes, each as its name and its data."""
+        if not received:
+            return []
+        lines = received.splitlines()
+        if self._after_cr and received[0] == 0x0A:
+            del lines[0]
+        self._after_cr = received[-1] == 0x0D
+        unfinished = b"" if received[-1] in b"\r\n" else lines.pop()
+        if lines and (self._line or self._at_start):
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+            if self._at_start:
+                lines[0], self._at_start = lines[0].removeprefix(b"\xef\xbb\xbf"), False
+        self._line += unfinished
+
+        events = []
+        for line in lines:
+            if line:
+                field, _, value = line.partition(b":")
+                if field == b"data":
+                    self._data.append(value.removeprefix(b" "))
+                    self._size += len(line)
+                elif field == b"event":
+                    self._name = value.removeprefix(b" ")
+                continue
+            if self._size > MAX_EVENT_BYTES:
+                break
+            if self._data:
+                events.append((self._name, b"\n".join(self._data).decode(errors="replace")))
+            self._name, self._data, self._size = b"", [], 0
+        if self._size + len(self._line) > MAX_EVENT_BYTES:
+            raise ModelError(f"the server sent an event of more than {MAX_EVENT_BYTES >> 20} MiB")
+        return events

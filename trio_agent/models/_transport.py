@@ -1,0 +1,231 @@
+"""One streamed POST over httpx, which can be cancelled anywhere without leaving anything open.
+
+httpx alone does not manage that: cancelling a request that waits for its pool can lose the slot,
+and cancelling a TLS handshake leaves the socket open. Its pool also scans every connection on
+every request. So each of our pools has one connection and one user, idle pools wait on a stack,
+and a pool is dropped unless its response ended well.
+"""
+
+import contextlib
+import functools
+import ssl
+import sys
+import urllib.request
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Protocol
+
+import httpx
+import trio
+
+from .._grace import cleanup_scope
+from .._model import Wire
+from .._text import describe
+from ..errors import ModelError, StreamTruncated, UsageError
+
+CONNECT_TIMEOUT = 15.0
+MAX_IDLE = 100
+_ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=30.0)
+
+
+class Client(Protocol):
+    """An `AsyncClient`, from httpx or httpx2."""
+
+    @property
+    def timeout(self) -> Any: ...
+    @property
+    def build_request(self) -> Callable[..., Any]: ...
+    @property
+    def send(self) -> Callable[..., Awaitable[Any]]: ...
+
+
+Reader = Callable[[httpx.Response, AsyncIterator[bytes]], Awaitable[None]]
+
+
+class _Trace:
+    """Follows httpcore's progress on one request."""
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        # A new socket that httpcore would forget, were it cancelled now.
+        self.orphan: Any = None
+
+    async def __call__(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith("connect_tcp.started"):
+            self._wire.billable = False
+        elif event.endswith("connect_tcp.complete"):
+            self.orphan = info["return_value"]
+        elif event.endswith("send_request_headers.started") and info["request"].method == b"POST":
+            self._wire.billable, self.orphan = True, None  # A proxy's CONNECT does not count.
+
+
+class Transport:
+    def __init__(self, url: httpx.URL, headers: httpx.Headers, client: Client | None) -> None:
+        self._url = url
+        self._headers = headers
+        self._client = client
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._users = 0  # Connections are kept only while someone is there to close them.
+
+    def open(self) -> None:
+        self._users += 1
+
+    async def aclose(self) -> None:
+        self._users = max(self._users - 1, 0)
+        with cleanup_scope():
+            while self._idle and not self._users:
+                await self._idle.pop().aclose()
+
+    async def post(self, body: bytes, wire: Wire, read: Reader) -> None:
+        """Send `body`, and have `read` consume as much of the response as it wants."""
+        trace = _Trace(wire)
+        pool = response = chunks = None
+        reusable = False
+        # A caller's client may not trace, so there we assume the worst.
+        wire.billable = self._client is not None
+        try:
+            if self._client is None:
+                pool = self._idle.pop() if self._idle else self._new_pool()
+                response = await pool.handle_async_request(self._request(body, trace))
+            else:
+                response = await self._send_by(self._client, body, trace)
+            wire.billable = response.is_success
+            chunks = _body_of(response)
+            await read(response, chunks)
+            reusable = pool is not None and await _reaches_its_end(chunks)
+        except network_errors() as error:
+            raise self._explain(error, wire, answered=response is not None) from error
+        finally:
+            with cleanup_scope():
+                if chunks is not None and not reusable:
+                    await _unwind(chunks)
+                if response is not None:
+                    await response.aclose()
+                if trace.orphan is not None:
+                    await trace.orphan.aclose()
+                if pool is not None:
+                    if reusable and self._users and len(self._idle) < MAX_IDLE:
+                        self._idle.append(pool)
+                    else:
+                        await pool.aclose()
+
+    def _request(self, body: bytes, trace: _Trace) -> httpx.Request:
+        extensions = {"trace": trace, "timeout": {"connect": CONNECT_TIMEOUT}}
+        request = httpx.Request(
+            "POST", self._url, headers=self._headers, content=body, extensions=extensions
+        )
+        request.stream = _without_generator(type(request.stream))(body)
+        return request
+
+    async def _send_by(self, client: Client, body: bytes, trace: _Trace) -> httpx.Response:
+        # A client's default of five seconds is too short to think in: stall_timeout governs.
+        timeout = (client.timeout.connect, None, client.timeout.write, client.timeout.pool)
+        request = client.build_request(
+            "POST",
+            str(self._url),
+            headers=self._headers.multi_items(),
+            content=body,
+            timeout=timeout,
+            extensions={"trace": trace},
+        )
+        request.stream = _without_generator(type(request.stream))(body)
+        response: httpx.Response = await client.send(request, stream=True)
+        return response
+
+    def _new_pool(self) -> httpx.AsyncHTTPTransport:
+        try:
+            return httpx.AsyncHTTPTransport(
+                verify=self._tls, limits=_ONE_CONNECTION, proxy=self._proxy
+            )
+        except (ValueError, ImportError, httpx.InvalidURL) as error:
+            cause = error if isinstance(error, ImportError) else "it is not a proxy's URL"
+            raise UsageError(f"the proxy set in the environment cannot be used: {cause}") from None
+
+    @functools.cached_property
+    def _tls(self) -> ssl.SSLContext:
+        if self._url.scheme == "http":  # Loading the certificates takes longer than a request.
+            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            return httpx.create_ssl_context()
+        except OSError as error:
+            raise UsageError(
+                f"the certificates in SSL_CERT_FILE or SSL_CERT_DIR cannot be loaded: {error}"
+            ) from None
+
+    @functools.cached_property
+    def _proxy(self) -> str | None:
+        proxies = urllib.request.getproxies()
+        proxy = proxies.get(self._url.scheme) or proxies.get("all")
+        if not proxy or any(map(urllib.request.proxy_bypass, (self._address, self._url.host))):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    @property
+    def _address(self) -> str:
+        return self._url.netloc.decode()
+
+    def _explain(self, error: BaseException, wire: Wire, *, answered: bool) -> ModelError:
+        if answered:
+            return StreamTruncated(f"the response was cut off: {describe(error)}")
+        if type(error).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"):
+            wire.billable = False
+        causes = [error]
+        while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+            causes.append(cause)
+        telling = [cause for cause in causes if isinstance(cause, OSError | ExceptionGroup)]
+        return ModelError(
+            f"could not reach {self._address}: {describe(telling[-1] if telling else error)}",
+            retryable=not any(isinstance(c, ssl.SSLCertVerificationError) for c in causes),
+        )
+
+
+class _Once:
+    def __init__(self, body: bytes) -> None:
+        self._left = [body]
+
+    def __aiter__(self) -> "_Once":
+        return self
+
+    async def __anext__(self) -> bytes:
+        if not self._left:
+            raise StopAsyncIteration
+        return self._left.pop()
+
+
+@functools.cache
+def _without_generator(byte_stream: type) -> Callable[[bytes], httpx.AsyncByteStream]:
+    """httpx's `ByteStream` is an async generator, left unfinished if the upload is cancelled."""
+    return type("Body", (byte_stream,), {"__aiter__": lambda self: _Once(b"".join(self))})
+
+
+def network_errors() -> tuple[type[Exception], ...]:
+    libraries = filter(None, map(sys.modules.get, ("httpx", "httpx2")))
+    return (OSError, *(library.HTTPError for library in libraries))
+
+
+def _body_of(response: httpx.Response) -> AsyncIterator[bytes]:
+    if "content-encoding" in response.headers or response.is_stream_consumed:
+        return response.aiter_bytes()
+    return aiter(response.stream)  # type: ignore[arg-type]  # Two generators fewer for each delta.
+
+
+async def _reaches_its_end(chunks: AsyncIterator[bytes]) -> bool:
+    """A connection can be used again only once the end of the body has been read."""
+    with trio.move_on_after(0.1), contextlib.suppress(*network_errors()):
+        for _ in range(8):
+            if await anext(chunks, None) is None:
+                return True
+    return False
+
+
+async def _unwind(chunks: AsyncIterator[bytes]) -> None:
+    """End the nested async generators behind `chunks`.
+
+    Closing the outermost would leave the others to the garbage collector, and to trio's warning.
+    An exception from the innermost ends them all: so cancel, and read on until it needs the socket.
+    """
+    with trio.CancelScope() as scope, contextlib.suppress(Exception):
+        scope.cancel()
+        for _ in range(20_000):  # More chunks than one read of the socket can hold.
+            await anext(chunks)
+    if close := getattr(chunks, "aclose", None):
+        await close()
