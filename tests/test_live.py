@@ -1,0 +1,64 @@
+"""Against a real llama.cpp server: `nox -s live -- BASE_URL`.
+
+The model may be weak, so these assert on the protocol and not on the prose.
+"""
+
+import os
+
+import httpx
+import pytest
+import trio
+
+from trio_agent import Agent, Conversation, events
+from trio_agent.models import OpenAIChat
+
+URL = os.environ.get("TRIO_AGENT_LIVE_URL", "")
+pytestmark = pytest.mark.skipif(not URL, reason="needs a real model: nox -s live -- BASE_URL")
+
+
+@pytest.fixture(params=[OpenAIChat])
+async def model(request):
+    name = os.environ.get("TRIO_AGENT_LIVE_MODEL") or "any"
+    async with request.param(name, base_url=URL) as model:
+        yield model
+
+
+async def is_busy():
+    async with httpx.AsyncClient() as client:
+        slots = await client.get(httpx.URL(URL).copy_with(path="/slots"))
+    return any(slot["is_processing"] for slot in slots.json())
+
+
+async def test_a_tool_round_trip(model):
+    cities = []
+
+    async def get_weather(city: str) -> str:
+        """Get the weather in a city"""
+        cities.append(city)
+        return "Sunny, 21 C"
+
+    agent = Agent(model, tools=[get_weather], max_output_tokens=200)
+    result = await agent.run("What is the weather in Paris?", conversation := Conversation())
+    assert (result.reason, cities) == ("completed", ["Paris"])
+    assert [m.role for m in conversation.messages] == ["user", "assistant", "tool", "assistant"]
+    assert result.text
+    assert result.usage.total_tokens
+    assert not result.usage.estimated
+
+
+async def test_a_stop_mid_stream_frees_the_server_and_the_next_turn_works(model):
+    conversation, deltas = Conversation(), 0
+    agent = Agent(model, max_output_tokens=2000)
+    async with agent.reply("Write a very long story about a lighthouse.", conversation) as reply:
+        async for event in reply:
+            if isinstance(event, events.TextDelta) and (deltas := deltas + 1) == 5:
+                assert await is_busy()
+                reply.interrupt()
+    assert (reply.result.reason, reply.result.usage.estimated) == ("interrupted", True)
+    assert conversation.messages[-1].incomplete
+    with trio.fail_after(3):  # The story would take far longer.
+        while await is_busy():  # noqa: ASYNC110 (the server can only be polled)
+            await trio.sleep(0.05)
+    result = await Agent(model, max_output_tokens=20).run("Say hello.", conversation)
+    assert result.reason == "completed"
+    assert result.text
