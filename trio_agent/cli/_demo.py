@@ -100,8 +100,9 @@ def _describe_folder(folder: Path) -> str:
     return f"{len(_files(folder / 'notes'))} notes, {len(_files(folder / 'backup'))} backed up"
 
 
-def count_words(context: ToolContext[Path]) -> str:
+async def count_words(context: ToolContext[Path]) -> str:
     """Count the words in all notes."""
+    # It never waits (the files are tiny), so it is sure to be done before the stop.
     notes = _files(context.deps / "notes")
     words = sum(len(note.read_text(encoding="utf-8").split()) for note in notes)
     return f"{words} words in {len(notes)} notes"
