@@ -113,7 +113,7 @@ class Transport:
         request = httpx.Request(
             "POST", self._url, headers=self._headers, content=body, extensions=extensions
         )
-        request.stream = _without_generator(type(request.stream))(body)
+        _upload_without_generator(request)
         return request
 
     async def _send_by(self, client: Client, body: bytes, trace: _Trace) -> httpx.Response:
@@ -127,7 +127,7 @@ class Transport:
             timeout=timeout,
             extensions={"trace": trace},
         )
-        request.stream = _without_generator(type(request.stream))(body)
+        _upload_without_generator(request)
         response: httpx.Response = await client.send(request, stream=True)
         return response
 
@@ -192,9 +192,13 @@ class _Once:
 
 
 @functools.cache
-def _without_generator(byte_stream: type) -> Callable[[bytes], httpx.AsyncByteStream]:
-    """httpx's `ByteStream` is an async generator, left unfinished if the upload is cancelled."""
+def _body_type(byte_stream: Any) -> Any:
     return type("Body", (byte_stream,), {"__aiter__": lambda self: _Once(b"".join(self))})
+
+
+def _upload_without_generator(request: Any) -> None:
+    """httpx's `ByteStream` is an async generator, left unfinished if the upload is cancelled."""
+    request.stream = _body_type(request.stream.__class__)(request.content)
 
 
 def network_errors() -> tuple[type[Exception], ...]:
