@@ -86,6 +86,13 @@ def oldest(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def races(session: nox.Session) -> None:
+    """Sweep our own promises with at least 100,000 injected stops."""
+    session.install(".", *group("test"))
+    run_pytest(session, "tests/races", *session.posargs)
+
+
+@nox.session(default=False)
 def live(session: nox.Session) -> None:
     """Test against a real OpenAI-compatible server: nox -s live -- BASE_URL [MODEL]"""
     if len(session.posargs) not in (1, 2):

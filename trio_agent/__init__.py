@@ -1,4 +1,8 @@
-"""An LLM's tool-calling loop for trio, which can be stopped at any instant."""
+"""An LLM's tool-calling loop for trio, which can be stopped at any instant.
+
+The marker PYTEST_DONT_REWRITE is here because pytest would otherwise treat the whole package as a
+plugin, and warn if it was imported first.
+"""
 
 from . import errors, events
 from ._agent import Agent

@@ -109,6 +109,7 @@ class Execution:
         timeout_at = math.inf if tool.timeout is None else trio.current_time() + tool.timeout
         self._grace = Grace(grace, stop.grace, begins=timeout_at)
         current_grace.set(self._grace)
+        trio.lowlevel.current_task().name = f"tool {tool.name}"
         with self.cancel_scope(timeout_at):
             state.start(entry)
             try:

@@ -1,5 +1,20 @@
 """Helpers for testing agents, tools, and any trio code that can be cancelled."""
 
+from ._errors import RaceFound, ScenarioError
+from ._explore import Report, explore
+from ._promises import check_promises
+from ._race import Race
 from ._scripted import ScriptedModel, Turn
+from ._sweep import sweep
 
-__all__ = ["ScriptedModel", "Turn"]
+__all__ = [
+    "Race",
+    "RaceFound",
+    "Report",
+    "ScenarioError",
+    "ScriptedModel",
+    "Turn",
+    "check_promises",
+    "explore",
+    "sweep",
+]

@@ -1,0 +1,68 @@
+import re
+import shlex
+import subprocess
+import sys
+
+TESTS = """
+import pytest, trio
+from trio_agent.testing import sweep
+
+@pytest.fixture
+def plain_runs():
+    yield (runs := [])
+    print(f"<{len(runs)} seeds>")
+
+@sweep(seeds=range(2))
+async def test_good(race, plain_runs):
+    with race.cancel_scope():
+        await trio.sleep(1)
+    if not race.fired:
+        plain_runs.append(1)
+
+class TestInAClass:
+    @pytest.mark.parametrize("seconds", [1])
+    @sweep
+    async def test_bad(self, seconds, race, request):
+        with race.cancel_scope():
+            await trio.sleep(seconds)
+        assert trio.current_time() == seconds
+
+@sweep
+async def test_skipped(race):
+    pytest.skip("not today")
+
+async def test_ordinary(autojump_clock):
+    await trio.sleep(1)
+"""
+
+
+def run_pytest(folder, *arguments):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qs",
+        "-Werror",
+        "-pno:hypothesispytest",
+        *arguments,
+    ]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120).stdout
+
+
+def test_a_sweep_beside_pytest_trio_with_its_two_options(tmp_path):
+    (tmp_path / "pytest.ini").write_text("[pytest]\ntrio_mode = true\n")
+    (tmp_path / "test_it.py").write_text(TESTS)
+    output = run_pytest(tmp_path, "--race-seeds=7")
+    assert "1 failed, 2 passed, 1 skipped" in output
+    assert "<7 seeds>" in output
+    line = re.search(r"pytest (.* --race-replay=\S+)", output)
+    replayed = run_pytest(tmp_path, *shlex.split(line[1]))
+    assert "1 failed in" in replayed
+    assert line[0] in replayed
+
+
+def test_other_peoples_runs_import_nothing_of_ours(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import sys\ndef test(): assert not {'trio_agent', 'trio', 'httpx'} & set(sys.modules)"
+    )
+    assert "1 passed" in run_pytest(tmp_path, "-pno:trio", "-pno:anyio", "--race-seeds=1")

@@ -1,0 +1,63 @@
+"""`Race`: what a scenario is handed."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+
+import attrs
+import trio
+
+from ..errors import UsageError
+
+
+@attrs.define(eq=False)
+class Trigger:
+    function: Callable[[], object]
+    name: str
+    # The steps at which it could strike in this run: from `first` up to, but without, `end`.
+    first: int
+    end: int | None = None
+
+
+class Race:
+    """Where a scenario registers its stops. In any one run, each strikes at most once."""
+
+    def __init__(self, current_step: Callable[[], int], take_step: Callable[[], None]) -> None:
+        self._current_step = current_step
+        self._take_step = take_step
+        self._triggers: list[Trigger] = []
+        self._fired = False
+
+    def __repr__(self) -> str:
+        return f"<Race with {len(self._triggers)} triggers, fired={self._fired}>"
+
+    @property
+    def fired(self) -> bool:
+        """Whether a stop has struck so far in this run."""
+        return self._fired
+
+    def trigger(self, function: Callable[[], object], /) -> None:
+        """Have `function()` called between two steps, any time from now to the scenario's end."""
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise UsageError(
+                f"a trigger is a plain function without arguments, such as reply.interrupt or"
+                f" event.set; got {function!r}"
+            )
+        name = getattr(function, "__qualname__", None) or repr(function)
+        self._triggers.append(Trigger(function, name, self._current_step()))
+
+    @contextlib.contextmanager
+    def cancel_scope(self) -> Iterator[trio.CancelScope]:
+        """A cancel scope that is cancelled at any step of its block, or before the first."""
+        with trio.CancelScope() as scope:
+            trigger = Trigger(scope.cancel, "race.cancel_scope()", self._current_step())
+            self._triggers.append(trigger)
+            self._take_step()
+            try:
+                yield scope
+            finally:
+                self._disarm(trigger)
+
+    def _disarm(self, trigger: Trigger) -> None:
+        if trigger.end is None:
+            trigger.end = self._current_step()
