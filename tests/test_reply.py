@@ -9,7 +9,7 @@ import trio.testing
 
 from trio_agent import Agent, Conversation, ConversationBusy, ModelError, events
 from trio_agent.errors import UsageError
-from trio_agent.models import Finish, Text
+from trio_agent.models import BlockEnd, Call, Finish, Text
 from trio_agent.testing import ScriptedModel, Turn
 
 from .support import Rig, Seen, Streaming, assert_can_go_on, call, statuses
@@ -292,3 +292,35 @@ async def test_a_model_that_swallows_cancelled_changes_nothing(then, autojump_cl
 def test_mistakes_name_their_cause(make, cause):
     with pytest.raises(UsageError, match=cause):
         make(ScriptedModel([]))
+
+
+@pytest.mark.parametrize("kind", [events.ToolRequested, events.ToolStarted, events.ToolFinished])
+async def test_a_prompt_reader_is_heard_within_the_round(kind, autojump_clock):
+    for _ in range(20):  # trio orders its tasks at random.
+        rig = Rig(Turn(calls=[call(id, "read") for id in "abc"]), Turn())
+        async with rig.agent.reply("hi") as reply:
+            async for event in reply:
+                if isinstance(event, kind) and event.call.id == "c":
+                    reply.stop_after_round()
+        assert (reply.result.reason, len(rig.model.requests)) == ("interrupted", 1)
+
+
+@pytest.mark.parametrize("chunk", ["text", Text(None), Call(index=0, arguments={}), BlockEnd({1j})])
+async def test_a_bad_chunk_fails_the_reply_and_loses_nothing(chunk, autojump_clock):
+    with pytest.raises(UsageError):
+        async with Agent(Streaming(lambda emit: emit(Text("kept"), chunk))).reply("hi") as reply:
+            await reply.wait()
+    assert (reply.result.text, reply.result.usage.output_tokens) == ("kept", 1)
+
+
+async def test_an_observer_cannot_be_async_in_disguise(autojump_clock):
+    with pytest.raises(UsageError, match="async"):
+        await Rig(Turn(), observers=[lambda event: trio.Event().wait()]).agent.run("hi")
+
+
+async def test_a_stop_while_waiting_to_retry_keeps_the_cut_text(autojump_clock):
+    rig = Rig(Turn(text="half", error=ModelError("lost", retryable=True)))
+    with trio.move_on_after(0.1):
+        await rig.agent.run("hi", conversation := Conversation())
+    assert (conversation.messages[-1].text, conversation.messages[-1].incomplete) == ("half", True)
+    await assert_can_go_on(conversation)

@@ -217,3 +217,46 @@ async def test_a_thread_starts_even_if_an_observer_of_its_start_stops_the_reply(
     async with rig.agent.reply("hi", conversation := Conversation()) as reply:
         await reply.wait()
     assert (ran, statuses(conversation)) == ([1], ["ok"])
+
+
+@pytest.mark.parametrize("cause", ["timeout", "interrupt_call", "interrupt", "leave"])
+async def test_a_failure_in_a_tools_own_nursery_while_it_stops_stays_its_own(cause, autojump_clock):
+    async def child():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise OSError("in cleanup")
+
+    @tool(concurrent=True, timeout=1 if cause == "timeout" else None)
+    async def parent() -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(child)
+            await trio.sleep_forever()
+
+    rig = Rig(
+        Turn(calls=[call("a", "parent"), call("b", "read", seconds=5)]), Turn(), tools=[parent]
+    )
+    async with rig.agent.reply("hi", conversation := Conversation()) as reply:
+        await trio.sleep(2)
+        reply.interrupt() if cause == "interrupt" else reply.interrupt_call("a")
+        if cause != "leave":
+            await reply.wait()
+    stopped = cause in ("interrupt", "leave")
+    assert reply.result.reason == ("interrupted" if stopped else "completed")
+    assert statuses(conversation)[1] == ("interrupted" if stopped else "ok")
+    assert "in cleanup" in conversation.tool_results["a"].output
+
+
+@pytest.mark.parametrize("by", ["reader", "observer"])
+async def test_a_call_can_be_skipped_as_soon_as_one_is_requested(by, autojump_clock):
+    def skip(event):
+        if isinstance(event, events.ToolRequested):
+            reply.interrupt_call("b")
+
+    calls = [call("a", "read"), call("b", "read")]
+    rig = Rig(Turn(calls=calls), Turn(), observers=[skip] * (by == "observer"))
+    async with rig.agent.reply("hi") as reply:
+        async for event in reply:
+            skip(event)
+    assert rig.started == ["a"]
+    assert rig.seen.names[2:5] == ["ToolRequested", "ToolRequested", "ToolFinished"]

@@ -99,7 +99,7 @@ class Attempt:
             self._renew_at = now + self._stall_timeout / 1000
 
     def settle(self, request_bytes: int, *, retrying: bool) -> None:
-        """Record what arrived and what it cost. Output that a retry replaces is dropped."""
+        """Record what arrived and what it cost."""
         self._settled = True
         draft = self._draft
         if self._over_limit:
@@ -117,5 +117,6 @@ class Attempt:
             usage = draft.usage(complete=complete, request_bytes=request_bytes)
 
         message = draft.message(complete=complete, used_ids=self._state.ledger.entries)
-        worthless = retrying or (reason == "error" and not message.parts)
-        self._state.end_attempt(None if worthless else message, usage, reason)
+        kept = message if message.parts or reason != "error" else None
+        self._state.provisional = kept if retrying else None
+        self._state.end_attempt(None if retrying else kept, usage, reason)

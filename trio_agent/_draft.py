@@ -53,6 +53,8 @@ class Draft:
         if isinstance(chunk, Text | Reasoning):
             return self._add_fragment(chunk)
         if isinstance(chunk, Call):
+            if not all(isinstance(field, str) for field in (chunk.id, chunk.name, chunk.arguments)):
+                raise UsageError(f"a call's id, name and arguments must be text: {chunk!r}")
             block = self._calls.get(chunk.index)
             if block is None:
                 block = self._calls[chunk.index] = self._begin(Call)
@@ -77,7 +79,10 @@ class Draft:
         return ""
 
     def _add_fragment(self, chunk: Text | Reasoning) -> str:
-        text = self._half_character + chunk.text
+        try:
+            text = self._half_character + chunk.text
+        except TypeError:
+            raise UsageError(f"a fragment must be text: {chunk!r}") from None
         if text.isascii():
             count = len(text)
         else:

@@ -118,7 +118,10 @@ class Execution:
                 timed_out = self._grace.began == timeout_at <= trio.current_time()
                 self._record_failure(error, timed_out=timed_out)
                 # An ordinary exception ends here: it must not touch the call's siblings.
-                if not isinstance(error, Exception):
+                if isinstance(error, BaseExceptionGroup):
+                    if rest := error.split(Exception)[1]:
+                        raise rest from None
+                elif not isinstance(error, Exception):
                     raise
             else:
                 state.conclude(entry, ToolStatus.OK, value)

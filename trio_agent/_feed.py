@@ -2,11 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from types import CoroutineType
 
 import attrs
 import trio
 
 from ._text import Excerpt
+from .errors import UsageError
 from .events import Event, ToolProgress
 
 Observer = Callable[[Event], object]
@@ -36,16 +38,17 @@ class Feed:
         self._writers = trio.lowlevel.ParkingLot()
         self._closed = False
 
-    def publish(self, event: Event) -> None:
+    def publish(self, *events: Event) -> None:
         """Never waits and never raises, so a change of state cannot be torn by telling of it."""
-        if type(event) is ToolProgress:
-            self._coalesce(event)
-        else:
-            self._unread.append(event)
+        for event in events:
+            if type(event) is ToolProgress:
+                self._coalesce(event)
+            else:
+                self._unread.append(event)
         if self._readers:
             self._readers.unpark_all()
         if self._observers:
-            self._observe(event)
+            self._observe(events)
 
     def _coalesce(self, event: ToolProgress) -> None:
         progress = self._progress.get(event.call.id)
@@ -54,16 +57,19 @@ class Feed:
             self._unread.append(progress)
         progress.text.add(event.text)
 
-    def _observe(self, event: Event) -> None:
+    def _observe(self, events: Sequence[Event]) -> None:
         # An observer may cause an event, by interrupt_call(). That one waits for its turn, so
         # that all observers see the same order.
-        self._unobserved.append(event)
-        if len(self._unobserved) > 1:
+        self._unobserved += events
+        if len(self._unobserved) > len(events):
             return
         while self._unobserved:
             for observer in self._observers:
                 try:
-                    observer(self._unobserved[0])
+                    returned = observer(self._unobserved[0])
+                    if isinstance(returned, CoroutineType):
+                        returned.close()
+                        raise UsageError(f"observers cannot be async, as {observer!r} is")
                 except BaseException as error:  # On_error raises it later.
                     self._on_error(error)
             self._unobserved.popleft()
@@ -78,6 +84,18 @@ class Feed:
 
     async def wait_for_room(self) -> None:
         await self._writers.park()
+
+    async def let_reader_catch_up(self) -> None:
+        """Yield for as long as a reader is taking events, and no longer.
+
+        A reader pays a checkpoint for each event, so even a prompt one lags a few steps behind.
+        Without this, what it asks for at the end of one round would land in the next.
+        """
+        idle_steps = 0
+        while self._unread and idle_steps < 2:
+            before = len(self._unread)
+            await trio.lowlevel.checkpoint()
+            idle_steps = 0 if len(self._unread) < before else idle_steps + 1
 
     async def receive(self) -> Event | None:
         """The next event, or None after the last. If this is cancelled, no event is taken."""

@@ -39,11 +39,11 @@ class Grace:
 
 DEFAULT_GRACE = 5.0
 
-# Set in each call's task.
+# Set in each reply's task, and in each call's.
 current_grace: contextvars.ContextVar[Grace | None] = contextvars.ContextVar("grace", default=None)
 
 
 def cleanup_scope() -> trio.CancelScope:
-    """A shield for a tool's cleanup, which ends with the grace of the call that it is part of."""
+    """A shield for cleanup, which ends with the grace of the call or reply that it is part of."""
     grace = current_grace.get() or Grace(DEFAULT_GRACE, None)
     return trio.CancelScope(shield=True, deadline=grace.deadline)

@@ -10,6 +10,7 @@ from ._answers import Answers
 from ._attempts import Attempt, retry_delay
 from ._conversation import Conversation
 from ._feed import Feed
+from ._grace import current_grace
 from ._messages import EndReason, Message, ToolStatus
 from ._model import OUT_OF_TOKENS, REFUSALS, Request, Wire
 from ._outcome import ReplyResult
@@ -63,6 +64,7 @@ class Loop:
     @trio.lowlevel.enable_ki_protection
     async def run(self, prompt: Message | Answers) -> None:
         """The reply's task. It never raises: the caller gets its errors bare, from `Reply`."""
+        current_grace.set(self.stop.grace)
         outcome = EndReason.INTERRUPTED
         try:
             with self.stop.scope:
@@ -86,6 +88,7 @@ class Loop:
                 answered = not state.calls_requested or state.finish_reason in _UNTRUSTED
             await self._run_calls()
             await self._flush()
+            await self.feed.let_reader_catch_up()
             await launch_gate()
             if ledger.pending:
                 return EndReason.PARKED
@@ -100,6 +103,7 @@ class Loop:
         while True:
             await self._flush()
             await launch_gate()
+            state.provisional = None
             if state.steering:
                 state.deliver_steering()
                 await launch_gate()  # An observer of that may have stopped us.
@@ -131,6 +135,8 @@ class Loop:
     async def _run_calls(self) -> None:
         ledger, limit = self.state.ledger, self._agent.limits.tool_calls
         entries = ledger.round
+        if entries:
+            await self.feed.let_reader_catch_up()
         if limit is not None and ledger.tally.calls > limit:
             entries = entries[: limit - ledger.tally.calls]
         if await self.scheduler.run(entries):
@@ -171,6 +177,7 @@ class Loop:
         self.feed.publish(events.ReplyEnded(self.reason, reply_id=self.id))
         self._set_result(self.reason)  # and may fail.
         self.feed.close()
+        self.stop.grace.retire()
         self._ended.set()
 
     def _set_result(self, reason: EndReason) -> None:

@@ -51,9 +51,9 @@ class Settings:
     _fixed_bytes: int = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        if not callable(getattr(self.model, "stream", None)):
+        if isinstance(self.model, type) or not callable(getattr(self.model, "stream", None)):
             raise UsageError(
-                f"the model must have a method stream(), as OpenAIChat(...) has; got {self.model!r}"
+                f"a model is an object with stream(), like OpenAIChat(...); got {self.model!r}"
             )
         if self.instructions is not None:
             check_type("instructions", self.instructions, str)

@@ -51,7 +51,7 @@ def match_answers(ledger: Ledger, answers: Answers) -> list[tuple[Entry, Answer]
 
 class ReplyState:
     def __init__(
-        self, reply_id: str, ledger: Ledger, limits: Limits, publish: Callable[[events.Event], None]
+        self, reply_id: str, ledger: Ledger, limits: Limits, publish: Callable[..., None]
     ) -> None:
         self.id = reply_id
         self.ledger = ledger
@@ -61,6 +61,8 @@ class ReplyState:
         self.text = ""
         self.finish_reason: str | None = None
         self.calls_requested = False
+        # A failed attempt's output. A retry replaces it; without one, it is all there is.
+        self.provisional: Message | None = None
         self.steering: list[str] = []
         self.is_open = False
 
@@ -110,13 +112,17 @@ class ReplyState:
         self.finish_reason = finish_reason
         self.ledger.append(Spent(usage))
         if message is not None:
-            self.ledger.append(Said(message))
-            self.text = message.text
-        requested = self.ledger.round
-        self.calls_requested = bool(requested)
-        self.publish(events.UsageReported(usage, finish_reason, reply_id=self.id))
-        for entry in requested:
-            self.publish(events.ToolRequested(entry.call, reply_id=self.id))
+            self._say(message)
+        calls = [entry.call for entry in self.ledger.round]
+        self.calls_requested = bool(calls)
+        self.publish(
+            events.UsageReported(usage, finish_reason, reply_id=self.id),
+            *(events.ToolRequested(call, reply_id=self.id) for call in calls),
+        )
+
+    def _say(self, message: Message) -> None:
+        self.ledger.append(Said(message))
+        self.text = message.text
 
     def ask(self, entry: Entry) -> None:
         self.publish(events.ApprovalRequired(self._park(entry, Step.ASK), reply_id=self.id))
@@ -153,5 +159,7 @@ class ReplyState:
                 self.finish(entry, entry.closing_result())
 
     def close(self, reason: EndReason) -> None:
+        if self.provisional is not None:
+            self._say(self.provisional)
         self.ledger.append(Closed(self.id, reason))
         self.is_open = False

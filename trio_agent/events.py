@@ -66,7 +66,7 @@ class UsageReported(Event):
 
 @attrs.frozen
 class Retrying(Event):
-    """Attempt number `attempt` failed, and its deltas are void. The next is in `delay` seconds."""
+    """Attempt number `attempt` failed. In `delay` seconds the next begins, and voids its deltas."""
 
     attempt: int
     delay: float

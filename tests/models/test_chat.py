@@ -4,6 +4,7 @@ import traceback
 
 import httpx
 import pytest
+import trio
 
 from trio_agent import Agent, Conversation, ReasoningPart, TextPart, ToolCall, Usage
 from trio_agent.errors import AuthenticationFailed, StreamTruncated, UsageError
@@ -105,9 +106,47 @@ async def test_errors_carry_the_servers_message_and_never_the_key():
         ({"base_url": "localhost:8080/v1"}, "http://"),
         ({"extra_body": {"stream": False}}, "cannot set 'stream'"),
         ({"extra_body": {"x": object()}}, "not JSON"),
+        ({"headers": {"bad name": "x"}}, "cannot name a header"),
+        ({"headers": ["x"]}, "headers"),
+        ({"temperature": float("nan")}, "temperature"),
         ({"http_client": "client"}, "AsyncClient"),
     ],
 )
 def test_mistakes_name_their_cause(options, cause):
     with pytest.raises(UsageError, match=cause):
         OpenAIChat("m", **options)
+
+
+@pytest.mark.parametrize("padding", range(170, 270, 9))
+@pytest.mark.parametrize("way", ["page", "event", "cause", "redirect"])
+async def test_no_telling_piece_of_a_key_gets_into_a_traceback(way, padding):
+    key = "sk-abcdefghijklmnopqrstuvwxyz0123456789"
+    echo = "x" * padding + key + "x" * 300
+
+    async def broken():
+        yield b""
+        raise httpx.RemoteProtocolError(echo)
+
+    response = {
+        "page": httpx.Response(400, text=echo),
+        "event": sse(echo),
+        "cause": httpx.Response(200, content=broken()),
+        "redirect": httpx.Response(302, headers={"location": f"/?apiKey={key}"}),
+    }[way]
+    mock = Mock(response, base_url=f"http://model.test/v1?apiKey={key}")
+    shown = "".join(traceback.format_exception((await Exchange.run(mock.model)).error))
+    assert not any(key[at : at + 12] in shown for at in range(len(key) - 11))
+
+
+@pytest.mark.parametrize("grace", [0, 2])
+async def test_closing_the_response_is_bounded_by_the_agents_grace(grace, autojump_clock):
+    class Stuck(httpx.AsyncByteStream):
+        async def __aiter__(self):
+            yield await trio.sleep_forever()
+
+        async def aclose(self):
+            await trio.sleep_forever()
+
+    with trio.move_on_after(1):
+        await Agent(Mock(httpx.Response(200, stream=Stuck())).model, grace=grace).run("hi")
+    assert trio.current_time() == 1 + grace

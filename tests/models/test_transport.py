@@ -58,10 +58,10 @@ class CancelAtStep(trio.abc.Instrument):
             self.scope.cancel()
 
 
-@pytest.mark.parametrize("own_client", [False, True])
+@pytest.mark.parametrize(("own_client", "grace"), [(False, 5), (False, 0), (True, 5)])
 @pytest.mark.parametrize("secure", [False, True])
 async def test_stopped_at_any_step_it_leaves_nothing_open(
-    secure, own_client, tls, nursery, client_sockets
+    secure, own_client, grace, tls, nursery, client_sockets
 ):
     async def respond(stream):
         await stream.send_all(HEAD + chunked(*[sse(delta(content="word"))] * 3))
@@ -73,7 +73,10 @@ async def test_stopped_at_any_step_it_leaves_nothing_open(
         async with contextlib.AsyncExitStack() as stack:
             client = await stack.enter_async_context(httpx.AsyncClient()) if own_client else None
             model = OpenAIChat("m", base_url=server.url, http_client=client)
-            agent, conversation = Agent(await stack.enter_async_context(model)), Conversation()
+            agent, conversation = (
+                Agent(await stack.enter_async_context(model), grace=grace),
+                Conversation(),
+            )
             asked = len(server.heads)
             with trio.CancelScope() as scope:
                 trio.lowlevel.add_instrument(instrument := CancelAtStep(step, scope))

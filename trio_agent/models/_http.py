@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import re
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, ClassVar, Self
 
@@ -16,6 +17,7 @@ from ..errors import AuthenticationFailed, ModelError, UsageError
 from . import _failures
 from ._decoding import Decoder
 from ._encoding import Encoder, Options, dumps
+from ._secrets import redact, secrets_in
 from ._servers import Server, server_at
 from ._transport import Client, Transport, network_errors
 
@@ -57,6 +59,14 @@ class HTTPModel:
         """
         check_type("the model's name", model, str)
         check_seconds("stall_timeout", stall_timeout, optional=True)
+        check_type("headers", headers or {}, Mapping)
+        check_type("extra_body", extra_body or {}, Mapping)
+        if temperature is not None and not (
+            isinstance(temperature, int | float) and 0 <= temperature < 100
+        ):
+            raise UsageError(f"temperature must be a number such as 0.7, not {temperature!r}")
+        check_type("reasoning_effort", reasoning_effort or "", str)
+        check_type("tool_choice", tool_choice or "", str)
         if http_client is not None and not hasattr(http_client, "aclose"):
             raise UsageError(f"http_client must be an AsyncClient, not {http_client!r}")
         self.name = model
@@ -71,7 +81,7 @@ class HTTPModel:
         self._url = base.copy_with(path=self._path(base, server), userinfo=b"")
 
         sent = self._headers(base, server, api_key, headers or {})
-        self._secrets = _secrets_in(sent, base)
+        self._secrets = secrets_in(sent, base)
         self._missing_key = server.key_variables[0] if server.needs_key else None
         if self._secrets or http_client is not None:
             self._missing_key = None
@@ -124,11 +134,7 @@ class HTTPModel:
         try:
             await self._transport.post(self._encoder.encode(request), request._wire, read)
         except ModelError as error:
-            message = str(error)
-            for secret in self._secrets:  # Servers quote a key that they refuse.
-                if len(secret) >= 8:  # Shorter ones are stand-ins, such as "none".
-                    message = message.replace(secret, "[redacted]")
-            error.args = (message,)
+            redact(error, self._secrets)
             raise
 
     @property
@@ -165,7 +171,9 @@ class HTTPModel:
             headers["authorization"] = f"Basic {credentials.decode()}"
         headers |= {name.lower(): value for name, value in extra.items()}
         for name, value in headers.items():
-            # h11 would refuse it later, and quote it.
+            # h11 would refuse these later, and quote them.
+            if not re.fullmatch(r"[!#-'*+.^_`|~0-9a-z-]+", name):
+                raise UsageError(f"{name!r} cannot name a header")
             if not (isinstance(value, str) and value.isascii() and value.isprintable()):
                 raise UsageError(f"the API key or header {name!r} must be printable ASCII text")
         return httpx.Headers({name: value.strip() for name, value in headers.items()})
@@ -190,12 +198,6 @@ def _parse_url(text: str) -> httpx.URL:
     if url.scheme not in ("http", "https") or not url.host:
         raise UsageError("base_url must begin with http:// or https://, and name a host")
     return url
-
-
-def _secrets_in(headers: httpx.Headers, url: httpx.URL) -> list[str]:
-    named = [*headers.items(), *url.params.items()]
-    marks = ("auth", "key", "token", "secret")
-    return [value.split()[-1] for name, value in named if value and any(m in name for m in marks)]
 
 
 async def _error_body(body: AsyncIterator[bytes]) -> bytes:

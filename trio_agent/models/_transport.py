@@ -71,9 +71,9 @@ class Transport:
 
     async def aclose(self) -> None:
         self._users = max(self._users - 1, 0)
-        with cleanup_scope():
-            while self._idle and not self._users:
-                await self._idle.pop().aclose()
+        if not self._users:
+            idle, self._idle = self._idle, []
+            await _close([pool.aclose for pool in idle])
 
     async def post(self, body: bytes, wire: Wire, read: Reader) -> None:
         """Send `body`, and have `read` consume as much of the response as it wants."""
@@ -95,18 +95,16 @@ class Transport:
         except network_errors() as error:
             raise self._explain(error, wire, answered=response is not None) from error
         finally:
-            with cleanup_scope():
-                if chunks is not None and not reusable:
-                    await _unwind(chunks)
-                if response is not None:
-                    await response.aclose()
-                if trace.orphan is not None:
-                    await trace.orphan.aclose()
-                if pool is not None:
-                    if reusable and self._users and len(self._idle) < MAX_IDLE:
-                        self._idle.append(pool)
-                    else:
-                        await pool.aclose()
+            closers: list[Callable[[], Awaitable[None]]] = []
+            if chunks is not None and not reusable:
+                closers.append(functools.partial(_unwind, chunks))
+            closers += (it.aclose for it in (response, trace.orphan) if it is not None)
+            await _close(closers)
+            if pool is not None:
+                if reusable and self._users and len(self._idle) < MAX_IDLE:
+                    self._idle.append(pool)
+                else:
+                    await _close([pool.aclose])
 
     def _request(self, body: bytes, trace: _Trace) -> httpx.Request:
         extensions = {"trace": trace, "timeout": {"connect": CONNECT_TIMEOUT}}
@@ -176,6 +174,13 @@ class Transport:
             f"could not reach {self._address}: {describe(telling[-1] if telling else error)}",
             retryable=not any(isinstance(c, ssl.SSLCertVerificationError) for c in causes),
         )
+
+
+async def _close(closers: list[Callable[[], Awaitable[None]]]) -> None:
+    # A scope for each: out of time, each still gets to close its socket before its checkpoint.
+    for close in closers:
+        with cleanup_scope(), contextlib.suppress(*network_errors()):
+            await close()
 
 
 class _Once:

@@ -37,6 +37,8 @@ class Turn:
     hang: bool = False
 
     def __attrs_post_init__(self) -> None:
+        if not all(isinstance(text, str | list | tuple) for text in (self.text, self.reasoning)):
+            raise UsageError("a turn's text and reasoning are strings, or lists of strings")
         for call in self.calls:
             if not isinstance(call, ToolCall) or not isinstance(call.arguments, str):
                 example = ToolCall("c1", "search", json.dumps({"query": "x"}))
@@ -65,6 +67,8 @@ class ScriptedModel:
         turn = next(self._turns, None)
         if turn is None:
             raise ModelError(f"the script has no turn left for request {len(self.requests)}")
+        if not isinstance(turn, Turn):
+            raise UsageError(f"a script is made of Turns, such as Turn(text=...), not of {turn!r}")
         await trio.sleep(turn.delay)
         for fragment in _fragments(turn.reasoning):
             await emit(Reasoning(fragment))

@@ -32,7 +32,8 @@ class ToolContext(Generic[Deps_co]):
 
         Progress is a stream, like a command's output, so end a line with a newline. If the call is
         cut short, the model gets its progress so far. From a plain function, use
-        `trio.from_thread.run(context.progress, text)`.
+        `trio.from_thread.run(context.progress, text)`; there it does not raise on a stop, which
+        `trio.from_thread.check_cancelled()` does.
         """
         check_type("the progress text", text, str)
         self._report(text)
