@@ -304,3 +304,102 @@ async def test_it_cannot_run_inside_trio():
 def test_mistakes_name_their_cause(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         explore(transfer, **options)
+
+
+def test_a_scenario_or_trigger_of_the_wrong_kind_is_a_mistake_and_no_verdict():
+    async def takes_nothing():
+        pass
+
+    async def hides_an_async_trigger(race):
+        race.trigger(lambda: takes_nothing())
+        await trio.sleep(1)
+
+    for scenario in (lambda race: None, takes_nothing):
+        with pytest.raises(UsageError, match="async function of `race`"):
+            explore(scenario)
+    with pytest.raises(UsageError, match="returned a coroutine"):
+        explore(hides_an_async_trigger)
+
+
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, SystemExit])
+def test_ctrl_c_in_a_child_task_ends_the_search(kind):
+    async def child():
+        raise kind
+
+    async def scenario(race):
+        with race.cancel_scope():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(child)
+
+    with pytest.raises(kind):
+        explore(scenario)
+
+
+@pytest.mark.parametrize("by_trio", [False, True])
+def test_a_timeout_does_not_hide_a_thread(by_trio):
+    release = threading.Event()
+
+    async def scenario(race):
+        with race.cancel_scope(), trio.move_on_after(5):
+            if by_trio:
+                limiter = trio.CapacityLimiter(1)
+                await trio.to_thread.run_sync(release.wait, limiter=limiter, abandon_on_cancel=True)
+            else:
+                threading.Thread(target=release.wait).start()
+                await trio.sleep_forever()
+
+    try:
+        with pytest.raises(ScenarioError, match=r"not deterministic.* thread"):
+            explore(scenario)
+    finally:
+        release.set()
+
+
+def test_a_refused_scenario_still_gets_to_clean_up():
+    ended = []
+
+    async def scenario(race):
+        with race.cancel_scope():
+            try:
+                await trio.to_thread.run_sync(threading.Event().wait, 0.02)
+            finally:
+                ended.append(True)
+
+    with pytest.raises(ScenarioError, match="not deterministic"):
+        explore(scenario)
+    assert ended
+
+
+def test_the_report_has_the_tasks_own_names_and_a_stop_on_entry_has_a_place():
+    async def run_main():
+        pass
+
+    async def scenario(race):
+        with race.cancel_scope():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(run_main)
+                nursery.start_soon(run_main, name="fetch notes.txt")
+        assert not race.fired
+
+    report = str(found_in(scenario))
+    assert re.search(r"step 0:\n  scenario\n.* in scenario: with race.cancel_scope", report)
+    assert " run_main starts" in report
+    assert " fetch notes.txt starts" in report
+
+
+def test_the_report_shows_where_a_plain_function_tool_stood():
+    async def scenario(race):
+        locks = []
+
+        def plain(context: ToolContext) -> None:
+            locks.append("held")
+            trio.from_thread.run(context.progress, "half")
+            trio.from_thread.check_cancelled()
+            locks.pop()
+
+        rig = Rig(Turn(calls=[call("a", "plain")]), Turn(), tools=[plain])
+        with race.cancel_scope():
+            await rig.agent.run("hi")
+        assert not locks
+
+    assert "in plain: trio.from_thread.run(context.progress" in str(found_in(scenario))

@@ -12,6 +12,7 @@ def plain_runs():
     yield (runs := [])
     print(f"<{len(runs)} seeds>")
 
+@pytest.mark.trio
 @sweep(seeds=range(2))
 async def test_good(race, plain_runs):
     with race.cancel_scope():

@@ -11,8 +11,10 @@ import attrs
 import trio
 
 from ..tools._threads import Thread
+from ._stacks import waits_for_thread
 
 PATIENCE = 5.0  # Real seconds.
+_RUNS_A_THREAD = "it runs a thread, by trio.to_thread or something built on it such as trio.Path"
 
 
 class Lockstep:
@@ -24,14 +26,17 @@ class Lockstep:
         self.guests: set[trio.lowlevel.Task] = set()
         self._nudges = 0
 
-    def catch_up(self) -> str | None:
+    def catch_up(self, stepped: trio.lowlevel.Task) -> str | None:
         """Wait for the tools' threads. Returns why the run cannot be repeated, if it cannot."""
+        # The default limiter does not know of a thread that was given another.
+        if threading.active_count() > 1 and waits_for_thread(stepped):
+            return _RUNS_A_THREAD
         if not self._limiter.borrowed_tokens:
             return None
         borrowers = self._limiter.statistics().borrowers
         threads = [borrower for borrower in borrowers if isinstance(borrower, Thread)]
         if len(threads) < len(borrowers):
-            return "it runs a thread, by trio.to_thread or something built on it such as trio.Path"
+            return _RUNS_A_THREAD
         running, give_up = sum(thread.started for thread in threads), time.monotonic() + PATIENCE
         while self._messages() + len(self.guests) < running:
             if time.monotonic() > give_up:
@@ -52,9 +57,12 @@ class Lockstep:
     def _nudged(self) -> None:
         self._nudges -= 1
 
-    def has_other_threads(self) -> bool:
-        new = set(threading.enumerate()) - self._old_threads
-        return any(not thread.name.startswith(("Trio thread", "trio_agent")) for thread in new)
+    def other_thread(self) -> str | None:
+        """Why the run cannot be repeated, if it has started a thread without trio."""
+        for thread in set(threading.enumerate()) - self._old_threads:
+            if not thread.name.startswith(("Trio thread", "trio_agent")):
+                return f"it started the thread {thread.name!r}"
+        return None
 
 
 def waits_for_io(statistics: trio.lowlevel.RunStatistics) -> bool:

@@ -103,6 +103,9 @@ def _call_faults(seen: list[e.Event], conversation: Conversation) -> Iterator[st
     for key, count in requested.items():
         if count > 1 or (key not in finished and not parked):
             yield f"P1: call {key!r} has {count} ToolRequested, {int(key in finished)} ToolFinished"
+    for key in sorted(started - finished - set(requested)):
+        if not parked:
+            yield f"P1: call {key!r} started, and has no ToolFinished"
     if parked != bool(conversation.pending):
         yield f"P1: {len(conversation.pending)} calls are pending, and parked is {parked}"
     messages = conversation.messages

@@ -2,7 +2,9 @@
 
 import array
 import contextlib
+import inspect
 import math
+import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
@@ -10,11 +12,12 @@ import trio
 import trio.testing
 from trio.lowlevel import Task
 
+from ..errors import UsageError
 from ._lockstep import Lockstep, waits_for_io
 from ._plans import Plan, Strike, Window
 from ._race import Race, Trigger
 from ._seeding import seeded
-from ._story import Story, waits_for_thread
+from ._story import Story
 
 Scenario = Callable[[Race], Awaitable[object]]
 
@@ -53,6 +56,7 @@ class Run(trio.abc.Instrument):
         self._step_limit = plan.max_steps
         self._over = False
         self._abandoned = False
+        self._misuse: UsageError | None = None
 
     @property
     def failed(self) -> bool:
@@ -69,6 +73,8 @@ class Run(trio.abc.Instrument):
             except trio.TrioInternalError:
                 if not self._abandoned:
                     raise
+        if self._misuse:
+            raise self._misuse
         return self
 
     def windows(self) -> list[Window]:
@@ -89,14 +95,25 @@ class Run(trio.abc.Instrument):
         self._lockstep = Lockstep()
         with self._root:
             try:
-                await self._scenario(self._race)
-            except (KeyboardInterrupt, SystemExit):
-                raise
+                await self._begin()
             except BaseException as error:  # pytest.fail() raises no ordinary Exception.
+                _let_exits_through(error)
                 if not self._over:
                     self.error = error
         for trigger in self.triggers:
             self._race._disarm(trigger)
+
+    def _begin(self) -> Awaitable[object]:
+        try:
+            begun: object = self._scenario(self._race)
+        except TypeError as error:  # An async function's body has not run yet.
+            begun = error
+        if not inspect.isawaitable(begun):
+            self._misuse = UsageError(
+                f"a scenario is an async function of `race`, but calling this one gave {begun!r}"
+            )
+            raise self._misuse
+        return begun
 
     def _step(self, fingerprint: int) -> None:
         step = len(self.history)
@@ -120,9 +137,17 @@ class Run(trio.abc.Instrument):
         if self.story:
             self.story.strike(strike.step, trigger.name, self._users_tasks())
         try:
-            trigger.function()
+            returned = trigger.function()
         except BaseException as error:
             self.error = error
+            self._unwind()
+            return
+        if inspect.iscoroutine(returned):
+            returned.close()
+            self._misuse = UsageError(
+                f"a trigger is a plain function, but {trigger.name} returned a coroutine, which"
+                " would stop nothing. Have it set a trio.Event that a task waits for"
+            )
             self._unwind()
 
     def _stuck(self, how: str) -> None:
@@ -131,10 +156,8 @@ class Run(trio.abc.Instrument):
         self._idle_polls = 0
         if self._over:
             self._abandoned = True
-        elif self._lockstep and (
-            self._lockstep.has_other_threads() or any(map(waits_for_thread, self._tasks))
-        ):
-            self._give_up("it waits for a thread")
+        elif self._lockstep and (why := self._lockstep.other_thread()):
+            self._give_up(why)
         elif armed:
             self._strike(Strike(len(self.history) - 1, armed[0]))
         else:
@@ -175,7 +198,7 @@ class Run(trio.abc.Instrument):
                 self.story.step(len(self.history) - 1, task)
 
     def after_task_step(self, task: Task) -> None:
-        if self._lockstep and not self._over and (why := self._lockstep.catch_up()):
+        if self._lockstep and not self._over and (why := self._lockstep.catch_up(task)):
             self._give_up(why)
 
     def before_io_wait(self, timeout: float) -> None:
@@ -186,8 +209,15 @@ class Run(trio.abc.Instrument):
             self._give_up("it waits for a socket, a pipe or a process")
         if statistics.tasks_runnable or statistics.run_sync_soon_queue_size:
             return
+        if self.not_repeatable:
+            # Real threads and processes need real time to end. The step limit bounds the wait.
+            time.sleep(0.001)
+            self._idle_polls = 0
         self._idle_polls += 1
         if self._idle_polls == 1:
+            # The clock is about to jump, past whatever a thread would have done meanwhile.
+            if why := self._lockstep.other_thread():
+                self._give_up(why)
             self._step(-1)
         # By the third poll, wait_all_tasks_blocked() would have returned.
         elif self._idle_polls > 2 and statistics.seconds_to_next_deadline == math.inf:
@@ -199,6 +229,15 @@ class Run(trio.abc.Instrument):
             # ignores an instrument's exceptions, but not those of the clock, which it reads next.
             _keep_for_ever(list(self._tasks))
             self._clock.current_time = _stop_the_loop  # type: ignore[method-assign]
+
+
+def _let_exits_through(error: BaseException) -> None:
+    """Ctrl-C is no failure of the scenario, even once a nursery has wrapped it."""
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        raise error
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            _let_exits_through(inner)
 
 
 def _stop_the_loop() -> NoReturn:

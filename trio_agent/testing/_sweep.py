@@ -66,6 +66,8 @@ def sweep(
             "request", inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY)
         )
         run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+        # Under a module's `pytest.mark.trio`, pytest-trio refuses a plain function without this.
+        run._trio_test_runner_wrapped = True  # type: ignore[attr-defined]
         return run
 
     return decorate if test is None else decorate(test)
