@@ -9,6 +9,7 @@ import trio
 
 from .. import Agent, Conversation, ToolCall, ToolContext, events, tool
 from ..testing import ScriptedModel, Turn
+from ._race_demo import show_race
 from ._timeline import Timeline, describe_usage
 
 _INTRODUCTION = """\
@@ -47,10 +48,19 @@ _SECONDS_A_COPY = 0.15
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     summary = "stop a reply in the middle of its tools, and carry on (scripted model, offline)"
-    commands.add_parser("demo", help=summary, description=summary).set_defaults(run=_run)
+    parser = commands.add_parser("demo", help=summary, description=summary)
+    parser.add_argument(
+        "which",
+        nargs="?",
+        choices=["race"],
+        help="instead, find, explain and replay a cancellation race in a naive scheduler",
+    )
+    parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    if arguments.which == "race":
+        return show_race()
     print(_INTRODUCTION)
     with tempfile.TemporaryDirectory(prefix="trio-agent-demo-") as name:
         folder = Path(name)
