@@ -5,6 +5,7 @@ The words after a block's opening fence say what is done with it:
     python              It runs. The blocks of a page run in order and share one `__main__`. They
                         may call `trio.run`, or use `await` at the top level.
     python needs=NAME   Likewise, but the rest of the page is skipped if NAME cannot be imported.
+    python real-clock   It runs on the real clock, for a database or a process. May follow needs=.
     python fragment     It is only compiled.
     text output         It must equal what the last `python` block printed. `...` matches anything.
 
@@ -54,6 +55,7 @@ class PageRunner:
     def __init__(self, monkeypatch):
         self.script = itertools.repeat(Turn(text="Hello."))
         self.printed = None
+        self.real_clock = False
         self.module = types.ModuleType("__main__")
         # Annotations and dataclasses look their module up by name.
         monkeypatch.setitem(sys.modules, "__main__", self.module)
@@ -61,7 +63,8 @@ class PageRunner:
         real_run = trio.run
 
         def run(*args, clock=None, **kwargs):
-            clock = clock or trio.testing.MockClock(autojump_threshold=0)
+            if clock is None and not self.real_clock:
+                clock = trio.testing.MockClock(autojump_threshold=0)
             return real_run(*args, clock=clock, **kwargs)
 
         monkeypatch.setattr(trio, "run", run)
@@ -91,7 +94,8 @@ class PageRunner:
             body = textwrap.dedent(piece["body"])
             # The padding makes a traceback point at the page's own line.
             source = "\n" * line + body
-            match piece["info"].split():
+            self.real_clock = piece["info"].endswith(" real-clock")
+            match piece["info"].removesuffix(" real-clock").split():
                 case ["python"]:
                     self.execute(source, filename)
                 case ["python", word] if word.startswith("needs="):

@@ -5,12 +5,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeAlias
 
 import attrs
-import trio
 
 from ._answers import Answers
 from ._checks import check_type
 from ._conversation import Conversation
-from ._loop import Loop
+from ._interrupting import interrupt
 from ._messages import Attachment, Message, Part, TextPart
 from ._outcome import ReplyResult
 from ._reply import Reply, open_reply
@@ -56,12 +55,7 @@ class Agent(Settings):
             conversation = Conversation()
         check_type("conversation", conversation, Conversation)
         opening = prompt if isinstance(prompt, Answers) else _user_message(prompt)
-        reply_id = reply_id_for(opening)
-        return open_reply(
-            conversation,
-            lambda on_fatal: Loop(self, conversation, reply_id, deps=deps, on_fatal=on_fatal),
-            opening,
-        )
+        return open_reply(self, conversation, reply_id_for(opening), opening, deps)
 
     async def run(
         self, prompt: Prompt, conversation: Conversation | None = None, *, deps: Any = None
@@ -73,15 +67,16 @@ class Agent(Settings):
     async def interrupt(self, conversation: Conversation, *, reply_id: str | None = None) -> None:
         """The Stop button: end the conversation's reply, and return once it has ended.
 
-        Does nothing if there is none, or if `reply_id` names another.
+        The reply may be running, here or in another process, or parked. Does nothing if there is
+        none, or if `reply_id` names another.
         """
         check_type("conversation", conversation, Conversation)
-        running = conversation._running
-        if running is not None and reply_id in (None, running.id):
-            running.interrupt()
-            await running.wait_ended()
-        else:
-            await trio.lowlevel.checkpoint()
+
+        async def close(reply_id: str) -> None:
+            async with open_reply(self, conversation, reply_id, None) as reply:
+                await reply.wait()
+
+        await interrupt(conversation, reply_id, close)
 
 
 def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:

@@ -23,3 +23,9 @@ def check_seconds(name: str, value: object, *, optional: bool = False) -> None:
 def check_type(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
         raise UsageError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
+
+
+def check_id(value: object) -> None:
+    """A conversation's id has to suit any store's key."""
+    if not isinstance(value, str) or not 0 < len(value) <= 500 or not value.isprintable():
+        raise UsageError(f"a conversation's id is 1 to 500 printable characters, not {value!r:.99}")

@@ -2,15 +2,18 @@
 
 import json
 import secrets
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from . import _records
 from ._answers import Pending
-from ._checks import check_type
+from ._checks import check_id, check_type
 from ._ledger import Ledger
 from ._messages import Message, ToolResult
 from ._usage import Usage
 from .errors import FormatError
+
+if TYPE_CHECKING:
+    from ._store import Store
 
 
 class Running(Protocol):
@@ -30,10 +33,12 @@ class Conversation:
 
     def __init__(self, *, id: str | None = None) -> None:
         if id is not None:
-            check_type("the conversation's id", id, str)
+            check_id(id)
         self._id = secrets.token_hex(16) if id is None else id
         self._ledger = Ledger()
         self._running: Running | None = None
+        self._store: Store | None = None
+        self._saved = 0  # How many of the records are known to be in the store.
 
     def __repr__(self) -> str:
         return f"<Conversation {self._id!r} with {len(self.messages)} messages>"

@@ -32,7 +32,7 @@ class Tally:
 class Ledger:
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self.on_append: Callable[[], None] | None = None
+        self.on_append: Callable[[], object] | None = None
         self.usage = NO_USAGE
         self.entries: dict[str, Entry] = {}
         self.rules: set[str] = set()
@@ -56,6 +56,11 @@ class Ledger:
     @property
     def pending(self) -> tuple[Pending, ...]:
         return tuple(entry.pending for entry in self.round if entry.pending)
+
+    @property
+    def unended(self) -> str | None:
+        """The id of the latest reply, if it is running, parked, or was left by a dead process."""
+        return self.tally.reply_id if self.unclosed or self.round else None
 
     def append(self, record: Record) -> None:
         self._apply(record)

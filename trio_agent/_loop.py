@@ -1,5 +1,6 @@
 """The loop of a reply: ask the model, run its calls, and close properly however that ends."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from ._attempts import Attempt, retry_delay
 from ._conversation import Conversation
 from ._feed import Feed
 from ._grace import current_grace
+from ._journal import Journal
 from ._messages import EndReason, Message, ToolStatus
 from ._model import OUT_OF_TOKENS, REFUSALS, Request, Wire
 from ._outcome import ReplyResult
@@ -22,6 +24,9 @@ from .errors import LimitExceeded, ModelError
 
 # Cut arguments can look whole, so none of the calls of such a response is run.
 _UNTRUSTED = OUT_OF_TOKENS | REFUSALS
+
+# Of the grace, with a store: a stuck tool must leave time to write that it was abandoned.
+_TOOLS_SHARE = 0.8
 
 
 class Loop:
@@ -40,13 +45,15 @@ class Loop:
         self.stop = Stop(agent.grace, on_fatal)
         self.feed = Feed(agent.observers, self.stop.fail)
         self.state = ReplyState(reply_id, conversation._ledger, agent.limits, self.feed.publish)
+        store = conversation._store
+        self._journal = None if store is None else Journal(store, conversation, self, self.stop)
         self.scheduler = Scheduler(
             self.state,
             self.stop,
             tools=agent._tools_by_name,
             deps=deps,
             max_parallel=agent.max_parallel,
-            grace=agent.grace,
+            grace=self.stop.grace.seconds * (1 if store is None else _TOOLS_SHARE),
             flush=self._flush,
         )
         self.last_round = False
@@ -62,18 +69,31 @@ class Loop:
         await self._ended.wait()
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, prompt: Message | Answers) -> None:
-        """The reply's task. It never raises: the caller gets its errors bare, from `Reply`."""
+    async def run(self, prompt: Message | Answers | None) -> None:
+        """The reply's task. It never raises: the caller gets its errors bare, from `Reply`.
+
+        Without a prompt, it only closes the reply of its id, if that is parked or was left open.
+        """
         current_grace.set(self.stop.grace)
+        if self._journal is None:
+            await self._turn(prompt, True)
+        else:
+            await self._journal.hold(functools.partial(self._turn, prompt))
+        self._end(silently=prompt is None and not self.state.has_opened)
+
+    async def _turn(self, prompt: Message | Answers | None, has_conversation: bool) -> None:
+        ledger = self.state.ledger = self._conversation._ledger  # Catching up may have replaced it.
         outcome = EndReason.INTERRUPTED
         try:
             with self.stop.scope:
-                self.state.open(prompt, self._conversation.id)
-                outcome = await self._rounds()
+                if has_conversation and prompt is not None:
+                    self.state.open(prompt, self._conversation.id)
+                    outcome = await self._rounds()
+                elif has_conversation and ledger.unended == self.id:
+                    self.state.take_over()
         except BaseException as error:  # See Stop.fail.
             self.stop.fail(error)
         self._settle(outcome)
-        self._end()
 
     async def _rounds(self) -> EndReason:
         state, ledger = self.state, self.state.ledger
@@ -155,6 +175,8 @@ class Loop:
 
     async def _flush(self) -> None:
         """Wait until all records are durable."""
+        if self._journal is not None:
+            await self._journal.flush()
 
     def _settle(self, outcome: EndReason) -> None:
         stop, state = self.stop, self.state
@@ -170,11 +192,12 @@ class Loop:
         if state.is_open:
             state.close(outcome)
 
-    def _end(self) -> None:
+    def _end(self, *, silently: bool) -> None:
         assert self.reason is not None
         self._conversation._running = None
         self._set_result(self.reason)  # Observers of ReplyEnded may look at it,
-        self.feed.publish(events.ReplyEnded(self.reason, reply_id=self.id))
+        if not silently:
+            self.feed.publish(events.ReplyEnded(self.reason, reply_id=self.id))
         self._set_result(self.reason)  # and may fail.
         self.feed.close()
         self.stop.grace.retire()

@@ -1,6 +1,6 @@
 """`Reply`: the caller's side of a running loop, and the block that holds both."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Generic, Self
 
@@ -12,6 +12,8 @@ from ._conversation import Conversation
 from ._loop import Loop
 from ._messages import Message
 from ._outcome import Output_co, ReplyResult
+from ._settings import Settings
+from ._state import match_answers
 from ._stopping import logger, without_cancelled
 from ._text import clean
 from .errors import ConversationBusy, UsageError
@@ -106,9 +108,11 @@ class Reply(Generic[Output_co]):
 @asynccontextmanager
 @trio.lowlevel.enable_ki_protection
 async def open_reply(
+    agent: Settings,
     conversation: Conversation,
-    make_loop: Callable[[Callable[[], None]], Loop],
-    prompt: Message | Answers,
+    reply_id: str,
+    prompt: Message | Answers | None,
+    deps: Any = None,
 ) -> AsyncIterator[Reply[Any]]:
     """Run a loop beside the caller's block. Entry never checkpoints."""
     if conversation._running is not None:
@@ -116,11 +120,16 @@ async def open_reply(
             f"conversation {conversation.id!r} already has a running reply: wait for it,"
             " or stop it with agent.interrupt()"
         )
+    if isinstance(prompt, Answers) and conversation._store is None:
+        match_answers(conversation._ledger, prompt)  # A stored one has to catch up first.
     raised: BaseException | None = None
     reply: Reply[Any]
     try:
         async with trio.open_nursery() as nursery:
-            loop = conversation._running = make_loop(nursery.cancel_scope.cancel)
+            loop = Loop(
+                agent, conversation, reply_id, deps=deps, on_fatal=nursery.cancel_scope.cancel
+            )
+            conversation._running = loop
             reply = Reply(loop)
             nursery.start_soon(loop.run, prompt, name="trio_agent reply")
             try:

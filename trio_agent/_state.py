@@ -64,7 +64,7 @@ class ReplyState:
         # A failed attempt's output. A retry replaces it; without one, it is all there is.
         self.provisional: Message | None = None
         self.steering: list[str] = []
-        self.is_open = False
+        self.has_opened = self.is_open = False
 
     def open(self, prompt: Message | Answers, conversation_id: str) -> None:
         answers = match_answers(self.ledger, prompt) if isinstance(prompt, Answers) else []
@@ -83,7 +83,7 @@ class ReplyState:
                 if entry.state is not State.DONE and entry.state not in PARKED:
                     self.finish(entry, entry.closing_result(crashed=True))
         self.ledger.append(Opened(self.id))
-        self.is_open = True
+        self.has_opened = self.is_open = True
 
     def _accept(self, entry: Entry, answer: Answer) -> None:
         if entry.pending is None:  # An observer has interrupted it meanwhile.

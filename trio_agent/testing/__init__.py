@@ -1,5 +1,6 @@
 """Helpers for testing agents, tools, and any trio code that can be cancelled."""
 
+from ._conformance import check_store
 from ._errors import RaceFound, ScenarioError
 from ._explore import Report, explore
 from ._promises import check_promises
@@ -15,6 +16,7 @@ __all__ = [
     "ScriptedModel",
     "Turn",
     "check_promises",
+    "check_store",
     "explore",
     "sweep",
 ]

@@ -1,0 +1,86 @@
+"""Replies on a stored conversation, on the virtual clock."""
+
+import threading
+
+import pytest
+import trio
+
+from trio_agent import events, tool
+from trio_agent.errors import StoreError
+from trio_agent.testing import Turn
+
+from ..support import Rig, assert_can_go_on, call, statuses
+from .support import MemoryStore
+
+
+async def test_a_round_writes_what_it_adds_and_never_per_token(autojump_clock):
+    store = MemoryStore(latency=0)
+    turns = [Turn(text=["word "] * 100, calls=[call(f"c{n:02}")]) for n in range(20)]
+    await Rig(*turns, Turn()).agent.run("hi", await store.load("chat"))
+    assert len(store.writes) <= 3 * 20 + 4
+    assert sum(map(len, store.writes)) == 4 * 20 + 5
+
+
+async def test_a_stale_copy_catches_up_and_a_deleted_conversation_stays_deleted(autojump_clock):
+    store = MemoryStore()
+    one, other = await store.load("chat"), await store.load("chat")
+    await Rig(Turn(text="first")).agent.run("hi", one)
+    assert [m.text for m in (await assert_can_go_on(other)).messages] == ["hi", "first", "go on"]
+    await store.delete("chat")
+    assert [m.text for m in (await assert_can_go_on(other)).messages] == ["go on"]
+    assert [m.text for m in (await assert_can_go_on(one)).messages] == ["go on", "next", "go on"]
+
+
+async def test_a_reply_that_is_cancelled_at_once_stores_its_prompt(autojump_clock):
+    store, rig = MemoryStore(), Rig()
+    conversation = await store.load("chat")
+    with trio.move_on_after(0):
+        await rig.agent.run("hi", conversation)
+    assert ([m.text for m in (await store.load("chat")).messages], rig.model.requests) == (
+        ["hi"],
+        [],
+    )
+
+
+@pytest.mark.parametrize("hangs_from", [0, 1])
+async def test_a_flush_that_misses_the_grace_is_reported(hangs_from, autojump_clock):
+    store, rig = MemoryStore(latency=0), Rig(Turn(text="half", hang=True), grace=3)
+    conversation = await store.load("chat")
+    with pytest.raises(StoreError, match="grace of 3 s"):
+        async with rig.agent.reply("hi", conversation) as reply:
+            if hangs_from:
+                await trio.sleep(hangs_from)
+            store.latency = 999
+            reply.interrupt()
+    assert trio.current_time() == hangs_from + 3
+    assert (rig.seen.names[-1], store.leases) == ("ReplyEnded", {})
+    store.latency = 0
+    await assert_can_go_on(conversation)
+    assert (await store.load("chat")).messages == conversation.messages
+
+
+async def test_a_stuck_thread_leaves_time_to_store_its_result(autojump_clock):
+    release, store = threading.Event(), MemoryStore()
+    stuck = tool(lambda: release.wait(), name="stuck")
+    with trio.move_on_after(1):
+        await Rig(Turn(calls=[call("a", "stuck")]), tools=[stuck]).agent.run(
+            "hi", await store.load("chat")
+        )
+    release.set()
+    assert "abandoned" in (await store.load("chat")).tool_results["a"].output
+
+
+async def test_a_writer_that_has_lost_its_lease_starts_nothing_and_yields_to_the_store(
+    autojump_clock,
+):
+    def lose(event):
+        if isinstance(event, events.ToolFinished):
+            store.leases.clear()
+
+    store, rig = MemoryStore(), Rig(Turn(calls=[call("a"), call("b")]), observers=[lose])
+    conversation = await store.load("chat")
+    with pytest.raises(StoreError, match="fenced"):
+        await rig.agent.run("hi", conversation)
+    await assert_can_go_on(await store.load("chat"))
+    await assert_can_go_on(conversation)
+    assert (rig.started, statuses(conversation)) == (["a"], ["interrupted", "cancelled"])

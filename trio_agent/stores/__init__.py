@@ -1,0 +1,6 @@
+"""Where conversations are kept, so that they survive a crash and can be shared by processes."""
+
+from .._store import Lease, Store
+from ._sqlite import SQLiteStore
+
+__all__ = ["Lease", "SQLiteStore", "Store"]
