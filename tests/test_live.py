@@ -5,18 +5,19 @@ The model may be weak, so these assert on the protocol and not on the prose.
 
 import os
 
+import attrs
 import httpx
 import pytest
 import trio
 
 from trio_agent import Agent, Conversation, events
-from trio_agent.models import OpenAIChat
+from trio_agent.models import Anthropic, OpenAIChat, OpenAIResponses
 
 URL = os.environ.get("TRIO_AGENT_LIVE_URL", "")
 pytestmark = pytest.mark.skipif(not URL, reason="needs a real model: nox -s live -- BASE_URL")
 
 
-@pytest.fixture(params=[OpenAIChat])
+@pytest.fixture(params=[OpenAIChat, Anthropic, OpenAIResponses])
 async def model(request):
     name = os.environ.get("TRIO_AGENT_LIVE_MODEL") or "any"
     async with request.param(name, base_url=URL) as model:
@@ -62,3 +63,27 @@ async def test_a_stop_mid_stream_frees_the_server_and_the_next_turn_works(model)
     result = await Agent(model, max_output_tokens=20).run("Say hello.", conversation)
     assert result.reason == "completed"
     assert result.text
+
+
+async def test_a_call_cut_by_the_token_limit_never_runs_and_the_next_turn_works(model):
+    async def get_weather(city: str) -> str:
+        """Get the weather in a city"""
+        pytest.fail("it ran")
+
+    agent = Agent(model, tools=[get_weather], max_output_tokens=21)
+    result = await agent.run("What is the weather in Paris?", conversation := Conversation())
+    assert result.truncated
+    assert [r.status for r in conversation.tool_results.values()] == ["error"]
+    assert (await Agent(model, max_output_tokens=9).run("Say hello.", conversation)).text
+
+
+async def test_typed_output(model):
+    if not isinstance(model, OpenAIChat):
+        pytest.skip("llama.cpp enforces a schema only there, and a weak model needs that")
+
+    @attrs.frozen
+    class Capital:
+        city: str
+
+    result = await Agent(model, max_output_tokens=50).run("The capital of France?", output=Capital)
+    assert isinstance(result.output, Capital)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, overload
 
 import attrs
 
@@ -17,6 +17,7 @@ from ._settings import Settings
 from ._state import reply_id_for
 from .errors import UsageError
 
+Output = TypeVar("Output")
 Prompt: TypeAlias = str | Sequence[str | Attachment] | Answers
 
 
@@ -41,8 +42,31 @@ class Agent(Settings):
     def __repr__(self) -> str:
         return f"<Agent {self.name!r} on {self.model!r} with tools {list(self._tools_by_name)}>"
 
+    @overload
     def reply(
-        self, prompt: Prompt, conversation: Conversation | None = None, *, deps: Any = None
+        self,
+        prompt: Prompt,
+        conversation: Conversation | None = None,
+        *,
+        deps: Any = None,
+        output: type[Output],
+    ) -> AbstractAsyncContextManager[Reply[Output]]: ...
+    @overload
+    def reply(
+        self,
+        prompt: Prompt,
+        conversation: Conversation | None = None,
+        *,
+        deps: Any = None,
+        output: Any = None,
+    ) -> AbstractAsyncContextManager[Reply[Any]]: ...
+    def reply(
+        self,
+        prompt: Prompt,
+        conversation: Conversation | None = None,
+        *,
+        deps: Any = None,
+        output: Any = None,
     ) -> AbstractAsyncContextManager[Reply[Any]]:
         """Begin a reply: `async with agent.reply(...) as reply`. Leaving the block stops it.
 
@@ -50,18 +74,47 @@ class Agent(Settings):
             prompt: Text, a list of text and `Attachment`s, or `Answers` to resume a parked reply.
             conversation: The history to continue. By default a new one.
             deps: Anything the tools need, as `ToolContext.deps`.
+            output: The type of `result.output`: any that a tool's parameter may have.
         """
         if conversation is None:
             conversation = Conversation()
         check_type("conversation", conversation, Conversation)
         opening = prompt if isinstance(prompt, Answers) else _user_message(prompt)
-        return open_reply(self, conversation, reply_id_for(opening), opening, deps)
+        output_type = None
+        if output is not None:
+            from ._output import OutputType  # It imports cattrs, which is slow.
 
+            output_type = OutputType(output)
+        return open_reply(self, conversation, reply_id_for(opening), opening, deps, output_type)
+
+    @overload
     async def run(
-        self, prompt: Prompt, conversation: Conversation | None = None, *, deps: Any = None
+        self,
+        prompt: Prompt,
+        conversation: Conversation | None = None,
+        *,
+        deps: Any = None,
+        output: type[Output],
+    ) -> ReplyResult[Output]: ...
+    @overload
+    async def run(
+        self,
+        prompt: Prompt,
+        conversation: Conversation | None = None,
+        *,
+        deps: Any = None,
+        output: Any = None,
+    ) -> ReplyResult[Any]: ...
+    async def run(
+        self,
+        prompt: Prompt,
+        conversation: Conversation | None = None,
+        *,
+        deps: Any = None,
+        output: Any = None,
     ) -> ReplyResult[Any]:
         """Run a reply to its end, without streaming. The arguments are those of `reply`."""
-        async with self.reply(prompt, conversation, deps=deps) as reply:
+        async with self.reply(prompt, conversation, deps=deps, output=output) as reply:
             return await reply.wait()
 
     async def interrupt(self, conversation: Conversation, *, reply_id: str | None = None) -> None:

@@ -8,7 +8,7 @@ import trio
 from . import events
 from ._draft import Draft
 from ._feed import Feed
-from ._model import Chunk, Counts, Model, Request, Text
+from ._model import PAUSE, Chunk, Counts, Model, Request, Text
 from ._state import ReplyState
 from ._stopping import Stop, is_stopped, logger, without_cancelled
 from ._usage import NO_USAGE
@@ -117,6 +117,4 @@ class Attempt:
             usage = draft.usage(complete=complete, request_bytes=request_bytes)
 
         message = draft.message(complete=complete, used_ids=self._state.ledger.entries)
-        kept = message if message.parts or reason != "error" else None
-        self._state.provisional = kept if retrying else None
-        self._state.end_attempt(None if retrying else kept, usage, reason)
+        self._state.end_attempt(message, usage, reason, final=not retrying and reason != PAUSE)

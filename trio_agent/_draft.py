@@ -20,6 +20,11 @@ MAX_BLOCKS = 32_768
 _COUNTS = tuple(field.name for field in attrs.fields(Counts))
 
 
+def check_part_count(count: int) -> None:
+    if count > MAX_BLOCKS:
+        raise ModelError(f"the response has over {MAX_BLOCKS} tool calls and other parts")
+
+
 def _tokens(byte_count: int) -> int:
     return -(-byte_count // 4)
 
@@ -110,8 +115,7 @@ class Draft:
             )
 
     def _begin(self, kind: type) -> _Block:
-        if len(self._blocks) >= MAX_BLOCKS:
-            raise ModelError(f"the response has over {MAX_BLOCKS} tool calls and other parts")
+        check_part_count(len(self._blocks) + 1)
         self._open = _Block(kind)
         self._blocks.append(self._open)
         return self._open

@@ -16,6 +16,8 @@ class Limits:
             goes on.
         tool_calls: Tool calls. Those beyond the limit are cancelled.
         total_tokens: Tokens in and out, checked after each response.
+        corrections: How often an answer that does not fit the `output` type is sent back, in one
+            `reply()` block. One more such answer fails the reply with `InvalidOutput`.
     """
 
     rounds: int | None = 50
@@ -23,6 +25,7 @@ class Limits:
     tool_output_bytes: int | None = 32 * 1024
     tool_calls: int | None = None
     total_tokens: int | None = None
+    corrections: int | None = 2
 
     def __attrs_post_init__(self) -> None:
         for name, value in attrs.asdict(self).items():

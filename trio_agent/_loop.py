@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -14,13 +14,16 @@ from ._feed import Feed
 from ._grace import current_grace
 from ._journal import Journal
 from ._messages import EndReason, Message, ToolStatus
-from ._model import OUT_OF_TOKENS, REFUSALS, Request, Wire
+from ._model import OUT_OF_TOKENS, PAUSE, REFUSALS, Request, Wire
 from ._outcome import ReplyResult
 from ._scheduler import Scheduler
 from ._settings import Settings
 from ._state import ReplyState
 from ._stopping import Stop, is_stopped, launch_gate
-from .errors import LimitExceeded, ModelError
+from .errors import InvalidOutput, LimitExceeded, ModelError, ToolError
+
+if TYPE_CHECKING:
+    from ._output import OutputType
 
 # Cut arguments can look whole, so none of the calls of such a response is run.
 _UNTRUSTED = OUT_OF_TOKENS | REFUSALS
@@ -37,6 +40,7 @@ class Loop:
         reply_id: str,
         *,
         deps: Any,
+        output_type: "OutputType | None",
         on_fatal: Callable[[], None],
     ) -> None:
         self.id = reply_id
@@ -56,6 +60,9 @@ class Loop:
             grace=self.stop.grace.seconds * (1 if store is None else _TOOLS_SHARE),
             flush=self._flush,
         )
+        self._output_type = output_type
+        self._output: Any = None
+        self._corrections = 0
         self.last_round = False
         self.reason: EndReason | None = None  # Fixed when the state settles.
         self.result: ReplyResult[Any] | None = None
@@ -102,7 +109,6 @@ class Loop:
             if not ledger.round:  # A resumed reply has its calls already.
                 self._check_limit("rounds", ledger.tally.rounds + 1)
                 await self._respond()
-                self._check_limit("total_tokens", ledger.tally.tokens)
                 if state.finish_reason in _UNTRUSTED:
                     self._refuse_calls()
                 answered = not state.calls_requested or state.finish_reason in _UNTRUSTED
@@ -112,45 +118,66 @@ class Loop:
             await launch_gate()
             if ledger.pending:
                 return EndReason.PARKED
-            if answered and not state.steering:
+            if answered and not state.steering and self._accept_answer():
                 return EndReason.COMPLETED
             if self.last_round and not ledger.round:
                 return EndReason.INTERRUPTED
 
     async def _respond(self) -> None:
         agent, state, ledger = self._agent, self.state, self.state.ledger
-        failures = 0
+        failures = pauses = 0
         while True:
             await self._flush()
             await launch_gate()
-            state.provisional = None
-            if state.steering:
+            if state.steering and not state.paused:
+                state.provisional = None
                 state.deliver_steering()
                 await launch_gate()  # An observer of that may have stopped us.
             request = Request(
-                messages=tuple(ledger.history),
+                messages=state.begin_attempt(),
                 instructions=agent.instructions,
                 tools=agent.tools,
                 max_output_tokens=agent.max_output_tokens,
+                output_schema=self._output_type.schema if self._output_type else None,
                 wire=Wire(ledger.encoder_cache),
             )
-            attempt = Attempt(agent.model, request, state, self.feed, self.stop)
-            failures, delay = failures + 1, None
+            attempt, delay = Attempt(agent.model, request, state, self.feed, self.stop), None
             try:
                 await attempt.stream()
-                delay = retry_delay(attempt.error, failures, agent.retries)
+                delay = retry_delay(attempt.error, failures + 1, agent.retries)
             finally:
                 attempt.settle(
                     agent._fixed_bytes + ledger.history_bytes, retrying=delay is not None
                 )
-            if attempt.error is None:
-                # A model that swallowed Cancelled has left a cut response, which is no answer.
-                return await launch_gate()
-            if delay is None or not isinstance(attempt.error, ModelError):
+            if attempt.error is not None and delay is None:
                 raise attempt.error
+            await launch_gate()  # A model that swallowed Cancelled has left no answer.
             self._check_limit("total_tokens", ledger.tally.tokens)
-            state.publish(events.Retrying(failures, delay, attempt.error, reply_id=self.id))
-            await trio.sleep(delay)
+            if delay is not None and isinstance(attempt.error, ModelError):
+                failures += 1
+                state.publish(events.Retrying(failures, delay, attempt.error, reply_id=self.id))
+                await trio.sleep(delay)
+            elif state.finish_reason == PAUSE:
+                pauses += 1
+                self._check_limit("rounds", ledger.tally.rounds + pauses + 1)
+            else:
+                return
+
+    def _accept_answer(self) -> bool:
+        """Read the typed output, if one is wanted. False if the model has been asked to mend it."""
+        if self._output_type is None:
+            return True
+        if (reason := self.state.finish_reason) in _UNTRUSTED:  # Asking again would not help.
+            raise InvalidOutput(f"the model's answer was refused or cut short ({reason})")
+        try:
+            self._output = self._output_type.read(self.state.text)
+        except ToolError as error:
+            if self._corrections == self._agent.limits.corrections:
+                raise InvalidOutput(f"after {self._corrections} corrections: {error}") from None
+            self._corrections += 1
+            self.state.tell(f"{error}\nAnswer again, with only the JSON.")
+            return False
+        return True
 
     async def _run_calls(self) -> None:
         ledger, limit = self.state.ledger, self._agent.limits.tool_calls
@@ -208,7 +235,7 @@ class Loop:
         self.result = ReplyResult(
             reason=reason,
             text=state.text,
-            output=None,
+            output=self._output if reason is EndReason.COMPLETED else None,
             usage=state.usage,
             finish_reason=state.finish_reason,
             pending=state.ledger.pending if reason is EndReason.PARKED else (),

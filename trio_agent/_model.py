@@ -64,9 +64,18 @@ Chunk: TypeAlias = Text | Reasoning | Call | BlockEnd | Counts | Finish
 
 # Finish reasons are passed on as providers spell them. After these, no call is safe to run.
 OUT_OF_TOKENS = frozenset(
-    {"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+    {
+        "length",
+        "model_length",
+        "max_tokens",
+        "max_output_tokens",
+        "incomplete",
+        "model_context_window_exceeded",
+    }
 )
 REFUSALS = frozenset({"refusal", "content_filter"})
+# The provider has paused a long turn of its own tools, and goes on if it is sent back as it is.
+PAUSE = "pause_turn"
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -94,7 +103,8 @@ class Request:
 
     Attributes:
         messages: The history, fit to send: every call has its result, there is no blank text and
-            no cut or trailing reasoning, and a cut answer is followed by a note saying so.
+            no cut or trailing reasoning, and a cut answer is followed by a note saying so. It
+            ends with the assistant only to continue a response that finished as "pause_turn".
         instructions: The system prompt.
         tools: The tools on offer, each with `name`, `description` and `parameters`.
         max_output_tokens: The agent's setting.

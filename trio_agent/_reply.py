@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 import trio
 
@@ -18,6 +18,9 @@ from ._stopping import logger, without_cancelled
 from ._text import clean
 from .errors import ConversationBusy, UsageError
 from .events import Event
+
+if TYPE_CHECKING:
+    from ._output import OutputType
 
 
 class Reply(Generic[Output_co]):
@@ -113,6 +116,7 @@ async def open_reply(
     reply_id: str,
     prompt: Message | Answers | None,
     deps: Any = None,
+    output_type: "OutputType | None" = None,
 ) -> AsyncIterator[Reply[Any]]:
     """Run a loop beside the caller's block. Entry never checkpoints."""
     if conversation._running is not None:
@@ -127,7 +131,12 @@ async def open_reply(
     try:
         async with trio.open_nursery() as nursery:
             loop = Loop(
-                agent, conversation, reply_id, deps=deps, on_fatal=nursery.cancel_scope.cancel
+                agent,
+                conversation,
+                reply_id,
+                deps=deps,
+                output_type=output_type,
+                on_fatal=nursery.cancel_scope.cancel,
             )
             conversation._running = loop
             reply = Reply(loop)

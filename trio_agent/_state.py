@@ -7,12 +7,14 @@ inside, cancellation cannot tear one.
 import secrets
 from collections.abc import Callable
 
+import attrs
+
 from . import events
 from ._answers import Answer, Answers, Approve, Deny, Pending, PendingKind, Provide
 from ._calls import PARKED, Entry, State, Step
 from ._ledger import Ledger
 from ._limits import Limits
-from ._messages import EndReason, Message, TextPart, ToolResult, ToolStatus
+from ._messages import EndReason, Message, Part, TextPart, ToolCall, ToolResult, ToolStatus
 from ._records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
 from ._results import make_result
 from ._usage import NO_USAGE, Usage
@@ -61,8 +63,9 @@ class ReplyState:
         self.text = ""
         self.finish_reason: str | None = None
         self.calls_requested = False
-        # A failed attempt's output. A retry replaces it; without one, it is all there is.
+        # The output of an attempt that another is to follow. If none does, it is all there is.
         self.provisional: Message | None = None
+        self.paused: tuple[Part, ...] = ()
         self.steering: list[str] = []
         self.has_opened = self.is_open = False
 
@@ -101,18 +104,39 @@ class ReplyState:
                     entry, ToolStatus.ERROR if answer.error else ToolStatus.OK, answer.output
                 )
 
+    def tell(self, text: str) -> None:
+        self.ledger.append(Said(Message("user", (TextPart(text),))))
+
     def deliver_steering(self) -> None:
         while self.steering:
             text = self.steering.pop(0)
-            self.ledger.append(Said(Message("user", (TextPart(text),))))
+            self.tell(text)
             self.publish(events.Steered(text, reply_id=self.id))
 
-    def end_attempt(self, message: Message | None, usage: Usage, finish_reason: str) -> None:
+    def begin_attempt(self) -> tuple[Message, ...]:
+        """The messages to send."""
+        self.provisional = None
+        if self.paused:
+            return (*self.ledger.history, Message("assistant", self.paused))
+        return tuple(self.ledger.history)
+
+    def end_attempt(
+        self, message: Message, usage: Usage, finish_reason: str, *, final: bool
+    ) -> None:
+        """Unless it is `final`, the message is replaced by a retry or continued after a pause."""
         self.usage += usage
         self.finish_reason = finish_reason
         self.ledger.append(Spent(usage))
-        if message is not None:
-            self._say(message)
+        if self.paused:
+            message = attrs.evolve(message, parts=self.paused + message.parts)
+        if final or not message.incomplete:
+            self.paused = () if final else message.parts
+        if message.parts or finish_reason != "error":
+            if final:
+                self._say(message)
+            else:
+                parts = tuple(part for part in message.parts if not isinstance(part, ToolCall))
+                self.provisional = Message("assistant", parts, incomplete=True)
         calls = [entry.call for entry in self.ledger.round]
         self.calls_requested = bool(calls)
         self.publish(

@@ -7,6 +7,7 @@ __all__ = [
     "ConversationBusy",
     "FormatError",
     "InvalidAnswers",
+    "InvalidOutput",
     "LimitExceeded",
     "ModelError",
     "RateLimited",
@@ -35,6 +36,10 @@ class ConversationBusy(AgentError):
 
 class InvalidAnswers(AgentError):
     """The answers do not fit what the conversation is waiting for. Nothing was changed."""
+
+
+class InvalidOutput(AgentError):
+    """The model gave no answer that fits the `output` type. Its last try is in `result.text`."""
 
 
 class LimitExceeded(AgentError):

@@ -1,9 +1,10 @@
 """Models, and what it takes to write one."""
 
 from .._model import BlockEnd, Call, Counts, Emit, Finish, Model, Reasoning, Request, Text
-from ._providers import OpenAIChat
+from ._providers import Anthropic, OpenAIChat, OpenAIResponses
 
 __all__ = [
+    "Anthropic",
     "BlockEnd",
     "Call",
     "Counts",
@@ -11,6 +12,7 @@ __all__ = [
     "Finish",
     "Model",
     "OpenAIChat",
+    "OpenAIResponses",
     "Reasoning",
     "Request",
     "Text",

@@ -102,6 +102,7 @@ class ChatDecoder(Decoder):
             or (last.get("signature") and fragment.get("text"))
             or any(last.get(key) != fragment.get(key) for key in ("type", "index"))
         ):
+            self.number_a_part()
             self._details.append(last := {})
         for key, value in fragment.items():
             if key in ("text", "summary"):

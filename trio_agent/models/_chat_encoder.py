@@ -1,7 +1,5 @@
 """Requests of OpenAI Chat Completions. No I/O."""
 
-import json
-
 from .._messages import Attachment, Message, Part, ReasoningPart, TextPart, ToolCall, ToolResult
 from .._model import Request, ToolSpec
 from ._encoding import JSON, Encoder, arguments_text, data_url, result_text, text_of, wire_name
@@ -11,14 +9,15 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 
 
 class ChatEncoder(Encoder):
+    call_id = r".{1,40}"
+
     def fields(self, request: Request) -> JSON:
         options, server = self.options, self.options.server
         choice: str | JSON | None = self.tool_choice(request)
         if choice not in (None, "auto", "none", "required"):
             choice = {"type": "function", "function": {"name": choice}}
         response_format: JSON | None = None
-        if request.output_schema is not None:
-            schema = {"name": "output", "schema": request.output_schema, "strict": False}
+        if schema := self.json_schema(request):
             response_format = {"type": "json_schema", "json_schema": schema}
             if not server.json_schema:
                 response_format = {"type": "json_object"}
@@ -34,12 +33,8 @@ class ChatEncoder(Encoder):
         }
 
     def preamble(self, request: Request) -> list[JSON]:
-        text = request.instructions or ""
-        if request.output_schema is not None and not self.options.server.json_schema:
-            text += (
-                f"\n\nGive your final answer as JSON that fits {json.dumps(request.output_schema)}"
-            )
-        return [{"role": "system", "content": text}] if text.strip() else []
+        text = self.instructions(request)
+        return [{"role": "system", "content": text}] if text else []
 
     def tool(self, spec: ToolSpec) -> JSON:
         function = {

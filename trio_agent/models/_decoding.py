@@ -4,6 +4,7 @@ import abc
 from typing import Any
 
 from .. import _json
+from .._draft import check_part_count
 from .._model import BlockEnd, Chunk, Counts, Finish, Request
 from ..errors import ModelError, StreamTruncated
 from . import _failures
@@ -42,12 +43,18 @@ class Decoder(abc.ABC):
         self.finished = False
         self._counts: Counts | None = None
         self._reader = SSEReader()
-        self._received = 0
+        self._received = self._parts = 0
         self._before_events: bytes | None = b""
 
     def take(self) -> list[Chunk]:
         chunks, self.chunks, self.progressed = self.chunks, [], False
         return chunks
+
+    def number_a_part(self) -> int:
+        """Also a bound on what a decoder keeps of parts that never yield a chunk."""
+        self._parts += 1
+        check_part_count(self._parts)
+        return self._parts
 
     def block_end(self, data: dict[str, Any]) -> BlockEnd:
         return BlockEnd({"origin": self._origin, **data})

@@ -5,7 +5,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
@@ -46,6 +46,37 @@ def arguments_text(call: ToolCall) -> str:
     return call.arguments if intact else dumps(value).decode()
 
 
+def calls_last(parts: Sequence[Part]) -> Sequence[Part]:
+    """Servers refuse text after a call. Only then is the model's own order changed."""
+    kinds = [type(part) for part in parts]
+    if ToolCall not in kinds or TextPart not in kinds[kinds.index(ToolCall) :]:
+        return parts
+    return sorted(parts, key=lambda part: isinstance(part, ToolCall))
+
+
+_ENFORCEABLE = {"type", "description", "enum", "anyOf", "items", "properties", "required"}
+
+
+def is_enforceable(schema: Mapping[str, Any], *, all_required: bool) -> bool:
+    """Whether providers can constrain a model to this schema. They refuse one that they cannot."""
+    keywords, fields = set(schema), schema.get("properties", {})
+    if not all_required:
+        keywords.discard("default")
+    if schema.get("type") == "object":
+        keywords.discard("additionalProperties")
+        optional = set(fields) - set(schema.get("required", ()))
+        if schema.get("additionalProperties") is not False or (all_required and optional):
+            return False
+    inner = [*fields.values(), *schema.get("anyOf", ())]
+    if schema.get("type") == "array":
+        inner.append(schema.get("items") or {})
+    return (
+        keywords <= _ENFORCEABLE
+        and bool(keywords & {"type", "anyOf"})
+        and all(is_enforceable(each, all_required=all_required) for each in inner)
+    )
+
+
 def result_text(result: ToolResult) -> str:
     """The output for a protocol without an error flag."""
     prefix = "Error: " if result.status is ToolStatus.ERROR else ""
@@ -76,6 +107,7 @@ class Options:
     temperature: float | None
     reasoning_effort: str | None
     tool_choice: str | None
+    extra_body: JSON
 
 
 @attrs.define
@@ -93,12 +125,12 @@ class Encoder(abc.ABC):
     """Turns a `Request` into a body, encoding only the messages that are new."""
 
     history_key: ClassVar[str] = "messages"
+    call_id: ClassVar[str]  # The pattern of the ids that the protocol accepts.
 
-    def __init__(self, origin: str, options: Options, extra_body: JSON) -> None:
+    def __init__(self, origin: str, options: Options) -> None:
         self.options = options
-        self._accepts_id = re.compile(options.server.call_id).fullmatch
+        self._accepts_id = re.compile(options.server.call_id or self.call_id).fullmatch
         self._origin = origin
-        self._extra_body = extra_body
 
     def encode(self, request: Request) -> bytes:
         messages = request.messages
@@ -124,7 +156,12 @@ class Encoder(abc.ABC):
             known.tools_json = b',"tools":' + dumps([self.tool(spec) for spec in request.tools])
             known.tools = request.tools
 
-        fields = self.fields(request) | self._extra_body
+        fields = self.fields(request)
+        for name, extra in self.options.extra_body.items():
+            ours = fields.get(name)
+            fields[name] = (
+                ours | extra if isinstance(ours, dict) and isinstance(extra, dict) else extra
+            )
         tools = known.tools_json if request.tools else b""
         if extra_tools := fields.pop("tools", None):  # The provider's own, such as a web search.
             tools = (tools[:-1] + b"," if tools else b',"tools":[') + dumps(extra_tools)[1:]
@@ -162,6 +199,28 @@ class Encoder(abc.ABC):
         choice = self.options.tool_choice if request.tools else None
         forced = choice not in (None, "auto", "none")
         return None if forced and request.messages[-1].role != "user" else choice
+
+    def instructions(self, request: Request) -> str | None:
+        """The system prompt. It spells out the answer's schema, which not all servers enforce."""
+        text = request.instructions or ""
+        if request.output_schema is not None:
+            schema = dumps(request.output_schema).decode()
+            text = f"{text}\n\nYour final answer must be only JSON that fits: {schema}".lstrip()
+        return text if text.strip() else None
+
+    def schema_to_send(self, request: Request) -> Mapping[str, Any] | None:
+        allowed = self.options.server.schema_with_tools or not request.tools
+        return request.output_schema if allowed else None
+
+    def json_schema(self, request: Request) -> JSON | None:
+        """The answer's schema, as both of OpenAI's protocols describe one."""
+        if (schema := self.schema_to_send(request)) is None:
+            return None
+        return {
+            "name": "output",
+            "schema": schema,
+            "strict": is_enforceable(schema, all_required=True),
+        }
 
     def preamble(self, request: Request) -> list[JSON]:
         return []

@@ -24,7 +24,7 @@ from ._transport import Client, Transport, network_errors
 
 class HTTPModel:
     _default_url: ClassVar[str] = "https://api.openai.com/v1"
-    _url_variable: ClassVar[str] = "OPENAI_BASE_URL"
+    _variables: ClassVar[str] = "OPENAI"  # How its environment variables begin.
     _endpoint: ClassVar[str]
     _encoder_type: ClassVar[type[Encoder]]
     _decoder_type: ClassVar[type[Decoder]]
@@ -72,12 +72,13 @@ class HTTPModel:
         self.name = model
         self.stall_timeout = stall_timeout
 
-        url_from_environment = None if base_url else os.environ.get(self._url_variable)
+        url_from_environment = None if base_url else os.environ.get(f"{self._variables}_BASE_URL")
         base = _parse_url(str(base_url or url_from_environment or self._default_url))
-        server = self._server_at(base, model)
-        if url_from_environment:  # Whoever set that variable meant its twin to go with it.
-            twin = self._url_variable.replace("BASE_URL", "API_KEY")
-            server = attrs.evolve(server, key_variables=(*server.key_variables, twin))
+        server = server_at(base, model)
+        # One provider's key is not sent to another that we know, unless the environment pairs them.
+        if url_from_environment or not server.key_variables:
+            variables = (*server.key_variables, f"{self._variables}_API_KEY")
+            server = attrs.evolve(server, key_variables=variables)
         self._url = base.copy_with(path=self._path(base, server), userinfo=b"")
 
         sent = self._headers(base, server, api_key, headers or {})
@@ -88,8 +89,9 @@ class HTTPModel:
         self._transport = Transport(self._url, sent, http_client)
 
         self._origin = f"{self._endpoint.rpartition('/')[2]}@{base.host}"
-        options = Options(model, server, temperature, reasoning_effort, tool_choice)
-        self._encoder = self._encoder_type(self._origin, options, self._checked(extra_body or {}))
+        extra_body = self._checked(extra_body or {})
+        options = Options(model, server, temperature, reasoning_effort, tool_choice, extra_body)
+        self._encoder = self._encoder_type(self._origin, options)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} at {self._url.copy_with(query=None)}>"
@@ -142,14 +144,11 @@ class HTTPModel:
         hint = f"Check base_url: the request went to {self._url.copy_with(query=None)}"
         return hint if "/v1" in self._url.path else f"{hint}, and most servers need /v1 in it"
 
-    def _server_at(self, base: httpx.URL, model: str) -> Server:
-        return server_at(base, model)
-
     def _path(self, base: httpx.URL, server: Server) -> str:
         path = base.path.rstrip("/").removesuffix(self._endpoint)
         return (path or server.path) + self._endpoint
 
-    def _protocol_headers(self, key: str, *, key_given: bool) -> dict[str, str]:
+    def _protocol_headers(self, key: str, *, own_variables: bool) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
     def _headers(
@@ -159,12 +158,13 @@ class HTTPModel:
         if key is None:
             key = next(filter(None, map(os.environ.get, server.key_variables)), "")
         check_type("api_key", key, str)
+        own_variables = api_key is None and f"{self._variables}_API_KEY" in server.key_variables
         headers = {
             "content-type": "application/json",
             "accept": "text/event-stream",
             "accept-encoding": "identity",
             "user-agent": "trio-agent",
-            **self._protocol_headers(key.strip(), key_given=api_key is not None),
+            **self._protocol_headers(key.strip(), own_variables=own_variables),
         }
         if base.userinfo:
             credentials = base64.b64encode(f"{base.username}:{base.password}".encode())

@@ -1,8 +1,17 @@
 """The models: each a protocol's encoder and decoder over the shared transport."""
 
+import os
+
+import httpx
+
 from ._chat_decoder import ChatDecoder
 from ._chat_encoder import ChatEncoder
 from ._http import HTTPModel
+from ._messages_decoder import MessagesDecoder
+from ._messages_encoder import MessagesEncoder
+from ._responses_decoder import ResponsesDecoder
+from ._responses_encoder import ResponsesEncoder
+from ._servers import Server
 
 
 class OpenAIChat(HTTPModel):
@@ -15,3 +24,42 @@ class OpenAIChat(HTTPModel):
     _endpoint = "/chat/completions"
     _encoder_type = ChatEncoder
     _decoder_type = ChatDecoder
+
+
+class OpenAIResponses(HTTPModel):
+    """A model behind OpenAI's Responses API. It asks the server to store nothing.
+
+    Use it as an async context manager. It reads the same variables as `OpenAIChat`.
+    """
+
+    _endpoint = "/responses"
+    _encoder_type = ResponsesEncoder
+    _decoder_type = ResponsesDecoder
+
+
+class Anthropic(HTTPModel):
+    """A model behind Anthropic's Messages API, with prompt caching on.
+
+    Use it as an async context manager. It reads `ANTHROPIC_BASE_URL`, and `ANTHROPIC_API_KEY` or
+    `ANTHROPIC_AUTH_TOKEN`.
+    """
+
+    _default_url = "https://api.anthropic.com"
+    _variables = "ANTHROPIC"
+    _endpoint = "/messages"
+    _encoder_type = MessagesEncoder
+    _decoder_type = MessagesDecoder
+
+    def _path(self, base: httpx.URL, server: Server) -> str:
+        # Its base URL is written without /v1, but OpenAI's habit is strong.
+        path = base.path.rstrip("/").removesuffix("/messages").removesuffix("/v1")
+        return f"{path}/v1/messages"
+
+    def _protocol_headers(self, key: str, *, own_variables: bool) -> dict[str, str]:
+        # The later version drops temperature, and nothing that we have tested against speaks it.
+        headers = {"anthropic-version": "2023-06-01"}
+        if key:
+            headers["x-api-key"] = key
+        elif own_variables and (token := os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()):
+            headers["authorization"] = f"Bearer {token}"
+        return headers

@@ -1,4 +1,4 @@
-"""How the servers that speak OpenAI's protocols differ."""
+"""How the servers that we know differ."""
 
 import attrs
 import httpx
@@ -9,16 +9,18 @@ class Server:
     """The defaults suit a server that we do not know, such as vLLM or llama.cpp."""
 
     path: str = ""  # Used when the base URL has none.
-    key_variables: tuple[str, ...] = ("OPENAI_API_KEY",)
+    key_variables: tuple[str, ...] = ()  # By default, that of the protocol.
     needs_key: bool = False
     max_tokens_field: str = "max_tokens"
     stream_options: bool = True  # Usage has to be asked for.
-    call_id: str = r".{1,40}"
+    call_id: str | None = None  # The ids it accepts, if not those of the protocol.
     # A user message may not follow a tool's. Mistral's models insist, wherever they are hosted.
     strict_roles: bool = True
     needs_reasoning: bool = False  # Every assistant message needs its reasoning_content.
     needs_signature: bool = False  # A response's first call needs a thought signature.
     json_schema: bool = True  # Otherwise it knows only response_format json_object.
+    # Otherwise a schema for the answer is refused beside tools, or keeps them from being called.
+    schema_with_tools: bool = False
     attachments: bool = True
 
 
@@ -31,14 +33,20 @@ _OLLAMA = Server(path="/v1", key_variables=("OLLAMA_API_KEY",))
 # By host, by domain (with a leading dot), or by port.
 SERVERS: dict[str | int, Server] = {
     "api.openai.com": _hosted(
-        "/v1", "OPENAI_API_KEY", max_tokens_field="max_completion_tokens", strict_roles=False
+        "/v1",
+        "OPENAI_API_KEY",
+        max_tokens_field="max_completion_tokens",
+        strict_roles=False,
+        schema_with_tools=True,
     ),
     ".openai.azure.com": _hosted(
         "/openai/v1",
         "AZURE_OPENAI_API_KEY",
         max_tokens_field="max_completion_tokens",
         strict_roles=False,
+        schema_with_tools=True,
     ),
+    "api.anthropic.com": _hosted("/v1", "ANTHROPIC_API_KEY", schema_with_tools=True),
     "api.deepseek.com": _hosted(
         "",
         "DEEPSEEK_API_KEY",

@@ -1,0 +1,172 @@
+"""Streams of OpenAI Responses. No I/O."""
+
+from typing import Any
+
+import attrs
+
+from .. import _json
+from .._model import OUT_OF_TOKENS, REFUSALS, BlockEnd, Call, Counts, Reasoning, Request, Text
+from . import _failures
+from ._decoding import Decoder, count, string
+
+_KEEP_ALIVES = ("response.created", "response.queued", "response.in_progress")
+
+
+@attrs.define(eq=False)
+class _Item:
+    number: int
+    streamed: int = 0  # Characters that have come as deltas.
+    done: bool = False
+
+
+class ResponsesDecoder(Decoder):
+    def __init__(self, origin: str, request: Request) -> None:
+        super().__init__(origin, request)
+        self._items: dict[object, _Item] = {}
+        self._latest: _Item | None = None
+        self._writing: _Item | None = None  # Whose block is open.
+        self._calls: list[_Item] = []
+        self._late_reasoning: list[dict[str, Any]] = []
+        self._refused = self._cut_call = self._malformed_call = False
+
+    def decode(self, event: dict[str, Any]) -> None:
+        kind = event["type"]
+        match kind:
+            case "response.output_text.delta" | "response.refusal.delta":
+                self._refused |= kind == "response.refusal.delta"
+                self._write(self._item(event), Text, string(event["delta"]))
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self._write(self._item(event), Reasoning, string(event["delta"]))
+            case "response.function_call_arguments.delta":
+                self._write(self._item(event), Call, string(event["delta"]))
+            case "response.output_item.added":
+                self._name_call(self._item(event, new=True), event["item"])
+            case "response.output_item.done":
+                self._item_done(self._item(event), event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._finish(kind.removeprefix("response."), event["response"])
+            case _:
+                self.progressed |= kind.startswith("response.") and kind not in _KEEP_ALIVES
+
+    def _item(self, event: dict[str, Any], *, new: bool = False) -> _Item:
+        """The item that an event is about. llama.cpp gives no index, and only some of the ids."""
+        whole = event.get("item") or {}
+        keys = [event.get("output_index")]
+        if keys == [None]:
+            keys = [
+                key for key in (event.get("item_id"), *map(whole.get, ("id", "call_id"))) if key
+            ]
+        item = None if new else next(filter(None, map(self._items.get, keys)), None)
+        if item is None and not new and self._latest and not self._latest.done:
+            item = self._latest if event.get("output_index") is None else None
+        if item is None:
+            item = self._latest = _Item(self.number_a_part())
+            self._items.update(dict.fromkeys(keys, item))
+        return item
+
+    def _turn_to(self, item: _Item) -> None:
+        if self._writing is not item:
+            self._writing = item
+            self.chunks.append(BlockEnd())
+
+    def _write(self, item: _Item, kind: type[Text | Reasoning | Call], text: str) -> None:
+        if text:
+            self._turn_to(item)
+            item.streamed += len(text)
+            if issubclass(kind, Call):
+                self.chunks.append(Call(index=item.number, arguments=text))
+            else:
+                self.chunks.append(kind(text))
+
+    def _name_call(self, item: _Item, whole: dict[str, Any]) -> None:
+        self.progressed = True
+        if whole["type"] == "function_call":
+            self._turn_to(item)
+            call_id, name = string(whole.get("call_id")), string(whole.get("name"))
+            self.chunks.append(Call(index=item.number, id=call_id, name=name))
+            self._items["call", call_id] = item
+            self._calls.append(item)
+
+    def _item_done(self, item: _Item, whole: dict[str, Any]) -> None:
+        """Some servers send no deltas, so whatever has not been streamed is taken from here."""
+        item.done = True
+        self._name_call(item, whole)
+        data: dict[str, Any] = {}
+        match whole["type"]:
+            case "function_call":
+                arguments = string(whole.get("arguments"))
+                self._write(item, Call, arguments[item.streamed :])
+                self._cut_call |= whole.get("status") == "incomplete"
+                self._malformed_call |= not _is_json(arguments)
+            case "message":
+                self._refused |= any(part.get("refusal") for part in whole.get("content") or ())
+                if not item.streamed:
+                    self._write(item, Text, _text_of(whole.get("content")))
+                if whole.get("phase") and self._writing is item:
+                    data["phase"] = string(whole["phase"])
+            case "reasoning":
+                if not item.streamed:
+                    self._write(
+                        item, Reasoning, _text_of(whole.get("summary") or whole.get("content"))
+                    )
+                if encrypted := string(whole.get("encrypted_content")):
+                    summary = whole.get("summary") or []
+                    sealed = {
+                        "type": "reasoning",
+                        "summary": summary,
+                        "encrypted_content": encrypted,
+                    }
+                    if item is self._latest:
+                        self._turn_to(item)
+                        data["reasoning"] = [sealed]
+                    else:
+                        self._late_reasoning.append(sealed)
+        if data:
+            self.chunks.append(self.block_end(data))
+
+    def _finish(self, status: str, response: dict[str, Any]) -> None:
+        usage = response.get("usage")
+        output_tokens = count(usage, "output_tokens")
+        counts = Counts(
+            input_tokens=count(usage, "input_tokens"),
+            cached_input_tokens=count(usage, "input_tokens_details", "cached_tokens"),
+            cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
+            output_tokens=output_tokens,
+            reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+        )
+        if usage:
+            self.report(counts)
+        if "failed" in (status, response.get("status")):
+            raise _failures.from_event(response.get("error") or "the response failed")
+
+        unannounced = not self._items
+        for whole in response.get("output") or ():
+            call = self._items.get(("call", whole.get("call_id")))
+            if unannounced or (call and not call.done):
+                self._item_done(call or self._item({}, new=True), whole)
+        if self._late_reasoning and self._calls:  # It has to go back ahead of the calls.
+            late = self.block_end({"reasoning": self._late_reasoning})
+            self.chunks += [Call(index=self._calls[0].number), late]
+
+        # llama.cpp says "completed" when it runs out of tokens, even in the middle of a call.
+        limit = self.request.max_output_tokens
+        spent = limit is not None and (output_tokens or 0) >= limit
+        if "incomplete" in (status, response.get("status")):
+            reason = string((response.get("incomplete_details") or {}).get("reason"))
+            self.finish(reason if reason in OUT_OF_TOKENS | REFUSALS else "incomplete")
+        elif self._cut_call or (spent and (self._malformed_call or not self._calls)):
+            self.finish("max_output_tokens")
+        else:
+            self.finish("refusal" if self._refused else "completed")
+
+
+def _text_of(parts: Any) -> str:
+    return "".join(string(part.get("text") or part.get("refusal")) for part in parts or ())
+
+
+def _is_json(text: str) -> bool:
+    try:
+        _json.loads(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,98 @@
+"""Requests of OpenAI Responses. No I/O."""
+
+from .._messages import Attachment, Message, Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from .._model import Request, ToolSpec
+from ._encoding import (
+    JSON,
+    Encoder,
+    arguments_text,
+    calls_last,
+    data_url,
+    result_text,
+    text_of,
+    wire_name,
+)
+
+
+class ResponsesEncoder(Encoder):
+    history_key = "input"
+    call_id = r".{1,64}"
+
+    def fields(self, request: Request) -> JSON:
+        options, effort = self.options, self.options.reasoning_effort
+        choice: str | JSON | None = self.tool_choice(request)
+        if choice not in (None, "auto", "none", "required"):
+            choice = {"type": "function", "name": choice}
+        schema = self.json_schema(request)
+        return {
+            "model": options.model,
+            "stream": True,
+            # The history is ours, so the server need not keep it; reasoning then travels with us.
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+            "instructions": self.instructions(request),
+            "max_output_tokens": request.max_output_tokens,
+            "temperature": options.temperature,
+            "reasoning": {"effort": effort} if effort else None,
+            "tool_choice": choice,
+            "text": schema and {"format": {"type": "json_schema", **schema}},
+        }
+
+    def tool(self, spec: ToolSpec) -> JSON:
+        return {
+            "type": "function",
+            "name": spec.name,
+            "description": spec.description,
+            "parameters": spec.parameters,
+            "strict": False,  # Left out, it would make optional parameters required.
+        }
+
+    def assistant(self, message: Message) -> list[JSON]:
+        # No item goes back with its id: that would refer to what the server has not stored.
+        items: list[JSON] = []
+        for part in calls_last(message.parts):
+            data = self.own_data(part)
+            items += data.get("reasoning", ())
+            if isinstance(part, TextPart):
+                content = [{"type": "output_text", "text": part.text}]
+                phase = {"phase": data["phase"]} if "phase" in data else {}
+                items.append({"type": "message", "role": "assistant", "content": content, **phase})
+            elif isinstance(part, ToolCall):
+                call = {"call_id": self.wire_id(part.id), "name": wire_name(part)}
+                items.append({"type": "function_call", **call, "arguments": arguments_text(part)})
+            elif (
+                isinstance(part, ReasoningPart) and self.options.server.needs_reasoning and not data
+            ):
+                content = [{"type": "reasoning_text", "text": part.text}]
+                items.append({"type": "reasoning", "summary": [], "content": content})
+        return items
+
+    def user(self, results: list[ToolResult], said: list[Part]) -> list[JSON]:
+        items: list[JSON] = []
+        for result in results:
+            output = _content([TextPart(result_text(result)), *result.attachments])
+            call_id = self.wire_id(result.call_id)
+            items.append({"type": "function_call_output", "call_id": call_id, "output": output})
+        if said:
+            items.append({"role": "user", "content": _content(said)})
+        return items
+
+
+def _content(parts: list[Part]) -> str | list[JSON]:
+    content = [_part(part) for part in parts]
+    if all(part["type"] == "input_text" for part in content):
+        return "\n\n".join(part["text"] for part in content)
+    return content
+
+
+def _part(part: Part) -> JSON:
+    if (text := text_of(part)) is not None:
+        return {"type": "input_text", "text": text}
+    assert isinstance(part, Attachment)
+    if part.media_type.startswith("image/"):
+        return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+    return {
+        "type": "input_file",
+        "filename": part.name or "document.pdf",
+        "file_data": data_url(part),
+    }
