@@ -88,8 +88,9 @@ def oldest(session: nox.Session) -> None:
 @nox.session(default=False)
 def races(session: nox.Session) -> None:
     """Sweep our own promises with at least 100,000 injected stops."""
-    session.install(".", *group("test"))
-    run_pytest(session, "tests/races", *session.posargs)
+    session.env["TRIO_AGENT_RACES"] = "100000"  # tests/races counts them, and fails on fewer.
+    session.install(".", "pytest-xdist", *group("test"))
+    run_pytest(session, "-q", "-n", "auto", "--dist=worksteal", "tests/races", *session.posargs)
 
 
 @nox.session(default=False)
