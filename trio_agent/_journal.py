@@ -80,10 +80,12 @@ class Journal:
                 finally:
                     await _release(lease)
             if self._writer_scope.cancelled_caught and (self._unsaved or not self._closing):
-                raise StoreError(
-                    f"the store did not answer within the grace of {self._stop.grace.seconds:g} s,"
-                    " so the end of this reply may not be stored"
-                )
+                grace = f"the grace of {self._stop.grace.seconds:g} s"
+                if self._lease is None or self._unsaved:
+                    cause = f"the store did not answer within {grace}"
+                else:
+                    cause = f"a tool or the model took more than {grace} to stop"
+                raise StoreError(f"{cause}, so the end of this reply may not be stored")
         except BaseException as error:  # See Stop.fail.
             self._stop.fail(error)
         finally:

@@ -5,12 +5,17 @@ import threading
 import pytest
 import trio
 
-from trio_agent import events, tool
-from trio_agent.errors import StoreError
+from trio_agent import Answers, Approve, ConversationBusy, events, tool
+from trio_agent.errors import InvalidAnswers, StoreError
 from trio_agent.testing import Turn
 
 from ..support import Rig, assert_can_go_on, call, statuses
 from .support import MemoryStore
+
+
+@tool(permission="ask")
+async def ask() -> None:
+    pass
 
 
 async def test_a_round_writes_what_it_adds_and_never_per_token(autojump_clock):
@@ -84,3 +89,64 @@ async def test_a_writer_that_has_lost_its_lease_starts_nothing_and_yields_to_the
     await assert_can_go_on(await store.load("chat"))
     await assert_can_go_on(conversation)
     assert (rig.started, statuses(conversation)) == (["a"], ["interrupted", "cancelled"])
+
+
+async def parked(store):
+    rig = Rig(Turn(calls=[call("a", "ask")]), Turn(hang=True), tools=[ask])
+    conversation = await store.load("chat")
+    [pending] = (await rig.agent.run("hi", conversation)).pending
+    return rig, conversation, Answers({pending.id: Approve()})
+
+
+async def test_a_stop_that_could_not_be_stored_can_be_repeated(autojump_clock):
+    def fail():
+        raise StoreError("locked")
+
+    rig, conversation, _ = await parked(store := MemoryStore())
+    store.before_write = fail
+    for _ in range(2):
+        with pytest.raises(StoreError, match="locked"):
+            await rig.agent.interrupt(conversation)
+    store.before_write = lambda: None
+    await rig.agent.interrupt(conversation)
+    assert statuses(await store.load("chat")) == ["interrupted"]
+    assert [event.reason for event in rig.seen.of(events.ReplyEnded)] == ["parked", "interrupted"]
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("refused", ["prompt", "same answers", "bad answers"])
+async def test_a_reply_that_is_being_refused_does_not_hide_the_real_one_from_a_stop(
+    refused, named, autojump_clock
+):
+    async def be_refused():
+        prompt = {"prompt": "me too", "same answers": answers}.get(refused, bad)
+        with pytest.raises((ConversationBusy, InvalidAnswers)):
+            await rig.agent.run(prompt, stale)
+
+    store, bad = MemoryStore(), Answers({"unknown": Approve()})
+    stale = await store.load("chat")
+    rig, conversation, answers = await parked(store)
+    reply_id = rig.seen[0].reply_id
+    async with trio.open_nursery() as nursery:
+        if refused != "bad answers":
+            nursery.start_soon(rig.agent.run, answers, conversation)
+            await trio.sleep(1)
+        nursery.start_soon(be_refused)
+        await trio.sleep(store.latency / 2)
+        await rig.agent.interrupt(stale, reply_id=reply_id if named else None)
+        assert (store.leases, (await store.load("chat")).pending) == ({}, ())
+    assert events.ReplyEnded("interrupted", reply_id=reply_id) in rig.seen
+
+
+async def test_a_tool_that_outlasts_the_grace_is_not_blamed_on_the_store(autojump_clock):
+    async def stubborn() -> None:
+        with trio.CancelScope(shield=True):
+            await trio.sleep(9)
+
+    store, rig = MemoryStore(), Rig(Turn(calls=[call("a", "stubborn")]), tools=[stubborn], grace=3)
+    conversation = await store.load("chat")
+    with pytest.raises(StoreError, match="took more than the grace of 3 s to stop"):
+        async with rig.agent.reply("hi", conversation):
+            await trio.sleep(1)
+    await assert_can_go_on(conversation)
+    assert statuses(await store.load("chat")) == ["ok"]
