@@ -1,8 +1,16 @@
 """Requests of OpenAI Chat Completions. No I/O."""
 
-from .._messages import Attachment, Message, Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from .._messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult
 from .._model import Request, ToolSpec
-from ._encoding import JSON, Encoder, arguments_text, data_url, result_text, text_of, wire_name
+from ._encoding import (
+    JSON,
+    Encoder,
+    arguments_text,
+    data_url,
+    plain_reasoning,
+    result_text,
+    wire_name,
+)
 
 # What Gemini accepts for a call that it did not make.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -10,6 +18,7 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 
 class ChatEncoder(Encoder):
     call_id = r".{1,40}"
+    strict_roles = True
 
     def fields(self, request: Request) -> JSON:
         options, server = self.options, self.options.server
@@ -55,8 +64,7 @@ class ChatEncoder(Encoder):
         if details := data.get("reasoning_details"):
             item["reasoning_details"] = details
         if server.needs_reasoning or data.get("reasoning_content"):
-            reasoning = (part.text for part in message.parts if isinstance(part, ReasoningPart))
-            item["reasoning_content"] = "".join(reasoning)
+            item["reasoning_content"] = "".join(map(plain_reasoning, message.parts))
         return [item]
 
     def _call(self, call: ToolCall) -> JSON:
@@ -76,8 +84,8 @@ class ChatEncoder(Encoder):
                 shown += [TextPart(f"Attached to the result of {call_id}:"), *result.attachments]
         if not shown and not said:
             return items
-        if results and self.options.server.strict_roles:
-            items.append({"role": "assistant", "content": "(Noted.)"})
+        if results:
+            items += self.interlude()
         # One message, as some templates refuse two in a row; and plain text wherever it will do.
         content = [self._content(part) for part in shown + said]
         if all(part["type"] == "text" for part in content):
@@ -85,11 +93,9 @@ class ChatEncoder(Encoder):
         return [*items, {"role": "user", "content": content}]
 
     def _content(self, part: Part) -> JSON:
-        if (text := text_of(part)) is not None:
+        if (text := self.text_of(part)) is not None:
             return {"type": "text", "text": text}
         assert isinstance(part, Attachment)
-        if not self.options.server.attachments:
-            return {"type": "text", "text": f"[A file of type {part.media_type}, not shown here.]"}
         if part.media_type.startswith("image/"):
             return {"type": "image_url", "image_url": {"url": data_url(part)}}
         file = {"filename": part.name or "document.pdf", "file_data": data_url(part)}

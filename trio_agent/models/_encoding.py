@@ -11,12 +11,23 @@ from typing import Any, ClassVar
 import attrs
 
 from .. import _json
-from .._messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult, ToolStatus
+from .._messages import (
+    Attachment,
+    Message,
+    Part,
+    ReasoningPart,
+    TextPart,
+    ToolCall,
+    ToolResult,
+    ToolStatus,
+)
 from .._model import Request, ToolSpec
 from .._text import clean
 from ._servers import Server
 
 JSON = dict[str, Any]
+
+_NOTED = Message("assistant", (TextPart("(Noted.)"),))
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
@@ -77,19 +88,24 @@ def is_enforceable(schema: Mapping[str, Any], *, all_required: bool) -> bool:
     )
 
 
+def plain_reasoning(part: Part) -> str:
+    """The part's reasoning, unless it is sealed: that goes only to the server it came from."""
+    return part.text if isinstance(part, ReasoningPart) and part.provider_data is None else ""
+
+
 def result_text(result: ToolResult) -> str:
     """The output for a protocol without an error flag."""
     prefix = "Error: " if result.status is ToolStatus.ERROR else ""
     return prefix + (result.output if result.output.strip() else "(no output)")
 
 
-def text_of(part: Part) -> str | None:
-    """The text of a part from the user's side, or None for an image or a PDF."""
-    if isinstance(part, TextPart):
-        return part.text
-    if isinstance(part, Attachment) and part.media_type.startswith("text/"):
-        return f"{part.name or 'A file'}:\n{part.data.decode(errors='replace')}"
-    return None
+def _merged(ours: object, extra: object) -> object:
+    """A field of ours with that of `extra_body`. An object of another type has other fields."""
+    if isinstance(ours, dict) and isinstance(extra, dict):
+        return ours | extra if extra.get("type") in (None, ours.get("type")) else extra
+    if isinstance(ours, list) and isinstance(extra, list):
+        return ours + [each for each in extra if each not in ours]
+    return extra
 
 
 def base64_of(attachment: Attachment) -> str:
@@ -126,6 +142,7 @@ class Encoder(abc.ABC):
 
     history_key: ClassVar[str] = "messages"
     call_id: ClassVar[str]  # The pattern of the ids that the protocol accepts.
+    strict_roles: ClassVar[bool] = False  # What to assume of a server that we do not know.
 
     def __init__(self, origin: str, options: Options) -> None:
         self.options = options
@@ -145,12 +162,13 @@ class Encoder(abc.ABC):
             known = request._wire.cache["encoded"] = _Encoded(self)
 
         # What follows the last assistant message may yet grow, and be merged differently.
-        start = len(known.messages)
+        start, added = len(known.messages), bytearray()
         for index in range(start, len(messages)):
             if messages[index].role == "assistant":
                 items = self._user_side(messages[start:index]) + self.assistant(messages[index])
-                known.history += b"".join(dumps(item) + b"," for item in items)
+                added += b"".join(dumps(item) + b"," for item in items)
                 start = index + 1
+        known.history += added  # Only now, so that a failure above leaves the two in step.
         known.messages = messages[:start]
         if request.tools != known.tools:
             known.tools_json = b',"tools":' + dumps([self.tool(spec) for spec in request.tools])
@@ -158,10 +176,7 @@ class Encoder(abc.ABC):
 
         fields = self.fields(request)
         for name, extra in self.options.extra_body.items():
-            ours = fields.get(name)
-            fields[name] = (
-                ours | extra if isinstance(ours, dict) and isinstance(extra, dict) else extra
-            )
+            fields[name] = _merged(fields.get(name), extra)
         tools = known.tools_json if request.tools else b""
         if extra_tools := fields.pop("tools", None):  # The provider's own, such as a web search.
             tools = (tools[:-1] + b"," if tools else b',"tools":[') + dumps(extra_tools)[1:]
@@ -183,6 +198,22 @@ class Encoder(abc.ABC):
                     said.append(part)
         return self.user(results, said) if messages else []
 
+    def interlude(self) -> list[JSON]:
+        """What has to stand between tool results and the user's next words."""
+        strict = self.options.server.strict_roles
+        return self.assistant(_NOTED) if (self.strict_roles if strict is None else strict) else []
+
+    def text_of(self, part: Part) -> str | None:
+        """The text of a part from the user's side, or None for an image or a PDF to be sent."""
+        if isinstance(part, TextPart):
+            return part.text
+        assert isinstance(part, Attachment)
+        if part.media_type.startswith("text/"):
+            return f"{part.name or 'A file'}:\n{part.data.decode(errors='replace')}"
+        if not self.options.server.attachments:
+            return f"[A file of type {part.media_type}, not shown here.]"
+        return None
+
     def own_data(self, part: Part) -> JSON:
         """The part's provider data, if it came from this server by this protocol."""
         data = part.provider_data
@@ -196,7 +227,8 @@ class Encoder(abc.ABC):
         return digest[:9].decode()
 
     def tool_choice(self, request: Request) -> str | None:
-        choice = self.options.tool_choice if request.tools else None
+        has_tools = request.tools or self.options.extra_body.get("tools")
+        choice = self.options.tool_choice if has_tools else None
         forced = choice not in (None, "auto", "none")
         return None if forced and request.messages[-1].role != "user" else choice
 

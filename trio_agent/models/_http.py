@@ -49,7 +49,7 @@ class HTTPModel:
             base_url: By default from the environment, or else the provider's own.
             api_key: By default from the usual environment variable of the server at `base_url`.
             headers: Added to every request.
-            extra_body: Merged into every request. None removes a field; "tools" adds to ours.
+            extra_body: Merged into every request. None removes a field; a list adds to ours.
             http_client: Your own `AsyncClient`, from httpx or httpx2. It stays yours to close.
             stall_timeout: The seconds that a response may go without progress.
             temperature: Sent if given.
@@ -145,8 +145,9 @@ class HTTPModel:
         return hint if "/v1" in self._url.path else f"{hint}, and most servers need /v1 in it"
 
     def _path(self, base: httpx.URL, server: Server) -> str:
-        path = base.path.rstrip("/").removesuffix(self._endpoint)
-        return (path or server.path) + self._endpoint
+        # Not base.path, which would turn an escaped slash into a real one.
+        path = base.raw_path.decode().partition("?")[0].rstrip("/").removesuffix(self._endpoint)
+        return (server.path if server.path.startswith(f"{path}/") else path) + self._endpoint
 
     def _protocol_headers(self, key: str, *, own_variables: bool) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
@@ -169,6 +170,8 @@ class HTTPModel:
         if base.userinfo:
             credentials = base64.b64encode(f"{base.username}:{base.password}".encode())
             headers["authorization"] = f"Basic {credentials.decode()}"
+        for name in extra:
+            check_type("a header's name", name, str)
         headers |= {name.lower(): value for name, value in extra.items()}
         for name, value in headers.items():
             # h11 would refuse these later, and quote them.

@@ -18,7 +18,6 @@ from ._encoding import (
     base64_of,
     calls_last,
     is_enforceable,
-    text_of,
     wire_name,
 )
 
@@ -37,11 +36,15 @@ class MessagesEncoder(Encoder):
         output: JSON = {"effort": options.reasoning_effort} if options.reasoning_effort else {}
         if schema is not None and is_enforceable(schema, all_required=False):
             output["format"] = {"type": "json_schema", "schema": schema}
-        budget = (options.extra_body.get("thinking") or {}).get("budget_tokens", 0)
+        match options.extra_body.get("thinking"):
+            case {"budget_tokens": int(budget)}:
+                default_limit = DEFAULT_MAX_TOKENS + budget
+            case _:
+                default_limit = DEFAULT_MAX_TOKENS
         return {
             "model": options.model,
             "stream": True,
-            "max_tokens": request.max_output_tokens or DEFAULT_MAX_TOKENS + budget,
+            "max_tokens": request.max_output_tokens or default_limit,
             "system": self.instructions(request),
             "temperature": options.temperature,
             "thinking": {"type": "adaptive"} if options.reasoning_effort else None,
@@ -57,7 +60,8 @@ class MessagesEncoder(Encoder):
     def assistant(self, message: Message) -> list[JSON]:
         blocks: list[JSON] = []
         for part in calls_last(message.parts):
-            if isinstance(part, TextPart):
+            # A paused turn comes here as it arrived, blank text and all.
+            if isinstance(part, TextPart) and part.text.strip():
                 blocks.append({"type": "text", "text": part.text})
             elif isinstance(part, ToolCall):
                 call = {"id": self.wire_id(part.id), "name": wire_name(part)}
@@ -69,25 +73,26 @@ class MessagesEncoder(Encoder):
                     blocks.append({"type": "thinking", **signed})
                 elif "block" in data:
                     blocks.append(data["block"])
-        return [{"role": "assistant", "content": blocks}]
+        return [{"role": "assistant", "content": blocks}] if blocks else []
 
     def user(self, results: list[ToolResult], said: list[Part]) -> list[JSON]:
-        return [{"role": "user", "content": [*map(self._result, results), *map(_block, said)]}]
+        if results and said and (interlude := self.interlude()):
+            return [*self.user(results, []), *interlude, *self.user([], said)]
+        return [{"role": "user", "content": [*map(self._result, results), *map(self._block, said)]}]
 
     def _result(self, result: ToolResult) -> JSON:
         text = result.output if result.output.strip() else "(no output)"
         return {
             "type": "tool_result",
             "tool_use_id": self.wire_id(result.call_id),
-            "content": [_block(TextPart(text)), *map(_block, result.attachments)],
+            "content": [self._block(TextPart(text)), *map(self._block, result.attachments)],
             "is_error": result.status is not ToolStatus.OK,
         }
 
-
-def _block(part: Part) -> JSON:
-    if (text := text_of(part)) is not None:
-        return {"type": "text", "text": text}
-    assert isinstance(part, Attachment)
-    kind = "image" if part.media_type.startswith("image/") else "document"
-    source = {"type": "base64", "media_type": part.media_type, "data": base64_of(part)}
-    return {"type": kind, "source": source}
+    def _block(self, part: Part) -> JSON:
+        if (text := self.text_of(part)) is not None:
+            return {"type": "text", "text": text}
+        assert isinstance(part, Attachment)
+        kind = "image" if part.media_type.startswith("image/") else "document"
+        source = {"type": "base64", "media_type": part.media_type, "data": base64_of(part)}
+        return {"type": kind, "source": source}

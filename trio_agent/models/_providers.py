@@ -52,7 +52,7 @@ class Anthropic(HTTPModel):
 
     def _path(self, base: httpx.URL, server: Server) -> str:
         # Its base URL is written without /v1, but OpenAI's habit is strong.
-        path = base.path.rstrip("/").removesuffix("/messages").removesuffix("/v1")
+        path = super()._path(base, server).removesuffix("/messages").removesuffix("/v1")
         return f"{path}/v1/messages"
 
     def _protocol_headers(self, key: str, *, own_variables: bool) -> dict[str, str]:

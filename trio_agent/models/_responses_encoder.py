@@ -1,6 +1,6 @@
 """Requests of OpenAI Responses. No I/O."""
 
-from .._messages import Attachment, Message, Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from .._messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult
 from .._model import Request, ToolSpec
 from ._encoding import (
     JSON,
@@ -8,8 +8,8 @@ from ._encoding import (
     arguments_text,
     calls_last,
     data_url,
+    plain_reasoning,
     result_text,
-    text_of,
     wire_name,
 )
 
@@ -60,39 +60,37 @@ class ResponsesEncoder(Encoder):
             elif isinstance(part, ToolCall):
                 call = {"call_id": self.wire_id(part.id), "name": wire_name(part)}
                 items.append({"type": "function_call", **call, "arguments": arguments_text(part)})
-            elif (
-                isinstance(part, ReasoningPart) and self.options.server.needs_reasoning and not data
-            ):
-                content = [{"type": "reasoning_text", "text": part.text}]
+            elif self.options.server.needs_reasoning and (text := plain_reasoning(part)):
+                content = [{"type": "reasoning_text", "text": text}]
                 items.append({"type": "reasoning", "summary": [], "content": content})
         return items
 
     def user(self, results: list[ToolResult], said: list[Part]) -> list[JSON]:
         items: list[JSON] = []
         for result in results:
-            output = _content([TextPart(result_text(result)), *result.attachments])
+            output = self._content([TextPart(result_text(result)), *result.attachments])
             call_id = self.wire_id(result.call_id)
             items.append({"type": "function_call_output", "call_id": call_id, "output": output})
+        if results and said:
+            items += self.interlude()
         if said:
-            items.append({"role": "user", "content": _content(said)})
+            items.append({"role": "user", "content": self._content(said)})
         return items
 
+    def _content(self, parts: list[Part]) -> str | list[JSON]:
+        content = [self._part(part) for part in parts]
+        if all(part["type"] == "input_text" for part in content):
+            return "\n\n".join(part["text"] for part in content)
+        return content
 
-def _content(parts: list[Part]) -> str | list[JSON]:
-    content = [_part(part) for part in parts]
-    if all(part["type"] == "input_text" for part in content):
-        return "\n\n".join(part["text"] for part in content)
-    return content
-
-
-def _part(part: Part) -> JSON:
-    if (text := text_of(part)) is not None:
-        return {"type": "input_text", "text": text}
-    assert isinstance(part, Attachment)
-    if part.media_type.startswith("image/"):
-        return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
-    return {
-        "type": "input_file",
-        "filename": part.name or "document.pdf",
-        "file_data": data_url(part),
-    }
+    def _part(self, part: Part) -> JSON:
+        if (text := self.text_of(part)) is not None:
+            return {"type": "input_text", "text": text}
+        assert isinstance(part, Attachment)
+        if part.media_type.startswith("image/"):
+            return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+        return {
+            "type": "input_file",
+            "filename": part.name or "document.pdf",
+            "file_data": data_url(part),
+        }

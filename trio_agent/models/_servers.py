@@ -8,14 +8,14 @@ import httpx
 class Server:
     """The defaults suit a server that we do not know, such as vLLM or llama.cpp."""
 
-    path: str = ""  # Used when the base URL has none.
+    path: str = ""  # Used when the base URL has none, or only its beginning.
     key_variables: tuple[str, ...] = ()  # By default, that of the protocol.
     needs_key: bool = False
     max_tokens_field: str = "max_tokens"
     stream_options: bool = True  # Usage has to be asked for.
     call_id: str | None = None  # The ids it accepts, if not those of the protocol.
     # A user message may not follow a tool's. Mistral's models insist, wherever they are hosted.
-    strict_roles: bool = True
+    strict_roles: bool | None = None  # By default, what is usual for the protocol.
     needs_reasoning: bool = False  # Every assistant message needs its reasoning_content.
     needs_signature: bool = False  # A response's first call needs a thought signature.
     json_schema: bool = True  # Otherwise it knows only response_format json_object.
@@ -58,7 +58,7 @@ SERVERS: dict[str | int, Server] = {
     "openrouter.ai": _hosted("/api/v1", "OPENROUTER_API_KEY"),
     "api.groq.com": _hosted("/openai/v1", "GROQ_API_KEY", max_tokens_field="max_completion_tokens"),
     "api.mistral.ai": _hosted(
-        "/v1", "MISTRAL_API_KEY", stream_options=False, call_id=r"[A-Za-z0-9]{9}"
+        "/v1", "MISTRAL_API_KEY", strict_roles=True, stream_options=False, call_id=r"[A-Za-z0-9]{9}"
     ),
     "generativelanguage.googleapis.com": _hosted(
         "/v1beta/openai",
