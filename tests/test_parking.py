@@ -81,6 +81,9 @@ async def test_bad_answers_change_nothing():
         ([(ids["ask"], Provide("x"))], "takes Approve"),
         ([(ids["ask"], True)], "not an Approve"),
         ([], "no answers"),
+        (None, "by Pending.id"),
+        ([Approve()], "by Pending.id"),
+        ({"\ud800": Approve()}, "by Pending.id"),
     ]:
         with pytest.raises(InvalidAnswers, match=cause):
             await rig.agent.run(Answers(pairs), conversation)
@@ -216,3 +219,11 @@ async def test_steering_is_handed_back_when_the_reply_parks(autojump_clock):
         await trio.sleep(1)
         reply.steer("wait")
         assert (await reply.wait()).unsent == ("wait",)
+
+
+async def test_a_call_can_be_interrupted_before_its_resumed_reply_has_begun():
+    rig, conversation, ids = await park("ask")
+    async with rig.agent.reply(Answers({ids["ask"]: Approve()}), conversation) as reply:
+        reply.interrupt_call("ask")
+        await reply.wait()
+    assert (statuses(conversation), rig.started) == (["cancelled"], [])

@@ -13,9 +13,12 @@ from ._interrupting import interrupt
 from ._messages import Attachment, Message, Part, TextPart
 from ._outcome import ReplyResult
 from ._reply import Reply, open_reply
+from ._resuming import new_reply_id, reply_id_of
 from ._settings import Settings
-from ._state import reply_id_for
+from ._subagent import run_subagent
 from .errors import UsageError
+from .tools._context import ToolContext
+from .tools._tool import Permission, Tool, tool
 
 Output = TypeVar("Output")
 Prompt: TypeAlias = str | Sequence[str | Attachment] | Answers
@@ -85,7 +88,8 @@ class Agent(Settings):
             from ._output import OutputType  # It imports cattrs, which is slow.
 
             output_type = OutputType(output)
-        return open_reply(self, conversation, reply_id_for(opening), opening, deps, output_type)
+        reply_id = reply_id_of(opening) if isinstance(opening, Answers) else new_reply_id()
+        return open_reply(self, conversation, reply_id, opening, deps=deps, output_type=output_type)
 
     @overload
     async def run(
@@ -130,6 +134,33 @@ class Agent(Settings):
                 await reply.wait()
 
         await interrupt(conversation, reply_id, close)
+
+    def as_tool(
+        self,
+        *,
+        name: str | None = None,
+        description: str,
+        concurrent: bool = False,
+        timeout: float | None = None,
+        permission: Permission = "allow",
+    ) -> Tool:
+        """This agent as another's tool, by default under its own name. It takes a `prompt`.
+
+        Each call begins a new conversation, with the caller's `deps`. The other options are those
+        of `tool`.
+        """
+
+        async def delegate(prompt: str, context: ToolContext[Any]) -> object:
+            return await run_subagent(self, prompt, context)
+
+        return tool(
+            delegate,
+            name=self.name if name is None else name,
+            description=description,
+            concurrent=concurrent,
+            timeout=timeout,
+            permission=permission,
+        )
 
 
 def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:

@@ -26,7 +26,8 @@ class Pending:
         id: The key of its answer in `Answers`. Opaque.
         call: The call.
         kind: An approval takes `Approve` or `Deny`; an execution takes `Provide`.
-        rule: For an approval, the tool that `Approve(remember=True)` would always allow.
+        rule: For an approval, the tool that `Approve(remember=True)` would always allow. A
+            sub-agent's tool is written "sub-agent/tool".
     """
 
     id: str
@@ -71,8 +72,14 @@ class Answers:
 
     def __init__(self, answers: Mapping[str, Answer] | Iterable[tuple[str, Answer]], /) -> None:
         self._by_id: dict[str, Answer] = {}
-        for key, answer in answers.items() if isinstance(answers, Mapping) else answers:
-            if not isinstance(key, str):
+        try:
+            pairs = [
+                (k, v) for k, v in (answers.items() if isinstance(answers, Mapping) else answers)
+            ]
+        except (TypeError, ValueError):
+            raise InvalidAnswers(f"expected answers by Pending.id, not {answers!r}") from None
+        for key, answer in pairs:
+            if not isinstance(key, str) or not key.isprintable() or key[:1] in ".":
                 raise InvalidAnswers(f"answers are keyed by Pending.id, not by {key!r}")
             if not isinstance(answer, Approve | Deny | Provide):
                 raise InvalidAnswers(f"{answer!r} is not an Approve(), a Deny() or a Provide()")

@@ -1,11 +1,15 @@
 """The life of a tool call, as a table. No I/O, no trio."""
 
 import enum
+from typing import TYPE_CHECKING
 
 import attrs
 
 from ._answers import Pending
 from ._messages import ToolCall, ToolResult, ToolStatus
+
+if TYPE_CHECKING:
+    from ._ledger import Ledger
 
 
 class State(enum.StrEnum):
@@ -15,6 +19,7 @@ class State(enum.StrEnum):
     CLAIMED = "claimed"  # The intent to run it is on record.
     RUNNING = "running"  # Known only to the process that runs it.
     HANDED_OUT = "handed_out"
+    SUSPENDED = "suspended"  # Its sub-agent is parked.
     DONE = "done"
 
 
@@ -24,6 +29,7 @@ class Step(enum.StrEnum):
     CLAIM = "claim"
     START = "start"
     HAND_OUT = "hand_out"
+    SUSPEND = "suspend"
     FINISH = "finish"
 
 
@@ -34,14 +40,16 @@ TRANSITIONS: dict[State, dict[Step, State]] = {
     State.CLAIMED: {
         Step.START: State.RUNNING,
         Step.HAND_OUT: State.HANDED_OUT,
+        Step.SUSPEND: State.SUSPENDED,  # As records tell it, which leave out the start.
         Step.FINISH: State.DONE,
     },
-    State.RUNNING: {Step.FINISH: State.DONE},
+    State.RUNNING: {Step.SUSPEND: State.SUSPENDED, Step.FINISH: State.DONE},
     State.HANDED_OUT: {Step.FINISH: State.DONE},
+    State.SUSPENDED: {Step.CLAIM: State.CLAIMED, Step.FINISH: State.DONE},
     State.DONE: {},
 }
 
-PARKED = frozenset({State.ASKING, State.HANDED_OUT})
+PARKED = frozenset({State.ASKING, State.HANDED_OUT, State.SUSPENDED})
 
 MAY_HAVE_HAD_EFFECTS = "It may have had effects."
 
@@ -63,6 +71,11 @@ _CLOSINGS = {
     ),
     State.RUNNING: _UNKNOWN,
     State.HANDED_OUT: _UNKNOWN,
+    State.SUSPENDED: (
+        ToolStatus.INTERRUPTED,
+        True,
+        f"This call was interrupted while its sub-agent was parked. {MAY_HAVE_HAD_EFFECTS}",
+    ),
 }
 
 
@@ -78,6 +91,15 @@ class Entry:
     state: State = State.QUEUED
     pending: Pending | None = None
     result: ToolResult | None = None
+    child: "Ledger | None" = None  # Its sub-agent's conversation.
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether it is ready to be run, or to be resumed."""
+        if self.state is State.SUSPENDED and self.child:
+            answered = (e for e in self.child.round if e.state is not State.QUEUED)
+            return not self.child.pending or any(entry.can_go_on for entry in answered)
+        return self.state in (State.QUEUED, State.APPROVED)
 
     def advance(self, step: Step) -> None:
         state = TRANSITIONS[self.state].get(step)
@@ -90,6 +112,8 @@ class Entry:
 
         After a crash, nobody knows whether a claimed call got to start.
         """
-        state = State.RUNNING if crashed and self.state is State.CLAIMED else self.state
+        state = self.state
+        if state is State.CLAIMED and (crashed or self.child):
+            state = State.RUNNING if crashed else State.SUSPENDED
         status, started, output = _CLOSINGS[state]
         return ToolResult(self.call.id, status, output, started=started)

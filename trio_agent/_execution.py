@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
@@ -12,11 +13,13 @@ from ._grace import Grace, current_grace
 from ._messages import ToolResult, ToolStatus
 from ._state import ReplyState
 from ._stopping import Stop, is_stopped, logger, without_cancelled
-from ._text import Excerpt, clean, clip, describe, size
+from ._text import Excerpt, clean, clip, describe, room_after
 from .errors import ToolError, UsageError
-from .tools._context import ToolContext
+from .tools._context import ToolContext, current_call
 from .tools._threads import Thread
 from .tools._tool import PERMISSIONS, Tool
+
+SUSPENDED = object()  # What a sub-agent's tool returns when the sub-agent has parked.
 
 
 class Execution:
@@ -26,19 +29,30 @@ class Execution:
         "_permission",
         "_progress",
         "_scope",
-        "_state",
         "_thread",
         "_tool",
         "entry",
+        "flush",
+        "state",
+        "stop",
     )
 
     def __init__(
-        self, entry: Entry, tool: Tool, arguments: dict[str, Any], deps: Any, state: ReplyState
+        self,
+        entry: Entry,
+        tool: Tool,
+        arguments: dict[str, Any],
+        deps: Any,
+        state: ReplyState,
+        stop: Stop,
+        flush: Callable[[], Awaitable[None]],
     ) -> None:
         self.entry = entry
         self._tool = tool
-        self._state = state
-        self._context = ToolContext(entry.call, arguments, deps, self._report)
+        self.state = state
+        self.stop = stop
+        self.flush = flush
+        self._context = ToolContext(entry.call, arguments, deps, self)
         self._permission: object = tool.permission
         self._scope: trio.CancelScope | None = None
         self._grace: Grace | None = None
@@ -80,12 +94,14 @@ class Execution:
 
     def _is_allowed(self) -> bool:
         if self._permission == "ask":
-            return self.entry.state is State.APPROVED or self._tool.name in self._state.ledger.rules
+            ledger = self.state.ledger
+            asked = self.entry.state is not State.QUEUED
+            return asked or ledger.rule_for(self.entry.call) in ledger.root.rules
         return self._permission == "allow"
 
     def apply_permission(self) -> bool:
         """Claim the call if it may run. Otherwise park or finish it."""
-        entry, state = self.entry, self._state
+        entry, state = self.entry, self.state
         if self._is_allowed():
             state.claim(entry)
             return True
@@ -98,17 +114,18 @@ class Execution:
             state.conclude(entry, ToolStatus.DENIED, "This call was denied. It did not run.")
         return False
 
-    async def run(self, stop: Stop, grace: float) -> None:
+    async def run(self, grace: float) -> None:
         """Start the tool in this very task step, and record its result whatever happens."""
-        entry, state, tool = self.entry, self._state, self._tool
+        entry, state, tool = self.entry, self.state, self._tool
         if entry.state is State.DONE:  # interrupt_call() came first.
             return
         if tool._handler is None:
             state.hand_out(entry)
             return
         timeout_at = math.inf if tool.timeout is None else trio.current_time() + tool.timeout
-        self._grace = Grace(grace, stop.grace, begins=timeout_at)
+        self._grace = Grace(grace, self.stop.grace, begins=timeout_at)
         current_grace.set(self._grace)
+        current_call.set(self)
         trio.lowlevel.current_task().name = f"tool {tool.name}"
         with self.cancel_scope(timeout_at):
             state.start(entry)
@@ -124,7 +141,10 @@ class Execution:
                 elif not isinstance(error, Exception):
                     raise
             else:
-                state.conclude(entry, ToolStatus.OK, value)
+                if value is SUSPENDED:
+                    state.suspend(entry)
+                else:
+                    state.conclude(entry, ToolStatus.OK, value)
             finally:
                 self._grace.retire()
 
@@ -136,13 +156,13 @@ class Execution:
             return await self._thread.run(handler, self._context)
         return await handler(self._context)
 
-    def _report(self, text: str) -> None:
+    def report(self, text: str) -> None:
         if self.entry.state is State.RUNNING and text:
             text = clean(text)
             if self._progress is None:
-                self._progress = Excerpt(self._state.limits.tool_output_bytes)
+                self._progress = Excerpt(self.state.limits.tool_output_bytes)
             self._progress.add(text)
-            self._state.publish(events.ToolProgress(self.entry.call, text, reply_id=self._state.id))
+            self.state.publish(events.ToolProgress(self.entry.call, text, reply_id=self.state.id))
 
     def _record_failure(self, error: BaseException, *, timed_out: bool) -> None:
         failure = without_cancelled(error)
@@ -152,10 +172,10 @@ class Execution:
         if isinstance(error, Exception) and not (is_stopped() and _involves_cancelled(error)):
             assert failure is not None
             text = str(failure) if isinstance(failure, ToolError) else describe(failure)
-            self._state.conclude(self.entry, ToolStatus.ERROR, text)
+            self.state.conclude(self.entry, ToolStatus.ERROR, text)
             return
 
-        limit = self._state.limits.tool_output_bytes
+        limit = self.state.limits.tool_output_bytes
         if timed_out:
             status, text = (
                 ToolStatus.TIMED_OUT,
@@ -170,9 +190,8 @@ class Execution:
             text += f" While stopping it raised {clip(describe(failure), 500)}"
         if self._progress is not None:
             text += "\nIts progress so far:\n"
-            # The notice is never cut, and under a tiny limit the progress still gets its half.
-            text += self._progress.within(limit and max(limit - size(text), limit // 2))
-        self._state.finish(self.entry, ToolResult(self.entry.call.id, status, text, started=True))
+            text += self._progress.within(room_after(text, limit))
+        self.state.finish(self.entry, ToolResult(self.entry.call.id, status, text, started=True))
 
 
 def _involves_cancelled(error: BaseException) -> bool:

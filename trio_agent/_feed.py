@@ -9,20 +9,28 @@ import trio
 
 from ._text import Excerpt
 from .errors import UsageError
-from .events import Event, ToolProgress
+from .events import Event, ReasoningDelta, SubagentEvent, TextDelta, ToolProgress, _innermost
 
 Observer = Callable[[Event], object]
 
 BUFFER = 256  # Unread events at which the model's stream pauses.
 PROGRESS_BYTES = 64 * 1024  # Unread progress of one call.
+_FROM_TOOLS = frozenset({ToolProgress, SubagentEvent})
 
 
 @attrs.define
-class _Progress:
-    """A call's unread progress, which later progress joins."""
+class _Joined:
+    """An unread event whose text later events of its kind add to."""
 
-    first: ToolProgress
+    key: tuple[str, ...]
+    first: Event
     text: Excerpt
+
+
+def _with_text(event: Event, text: str) -> Event:
+    if isinstance(event, SubagentEvent):
+        return attrs.evolve(event, event=_with_text(event.event, text))
+    return attrs.evolve(event, text=text)  # type: ignore[call-arg]  # Only these are joined.
 
 
 class Feed:
@@ -32,8 +40,8 @@ class Feed:
         self._observers = observers
         self._on_error = on_error
         self._unobserved: deque[Event] = deque()
-        self._unread: deque[Event | _Progress] = deque()
-        self._progress: dict[str, _Progress] = {}
+        self._unread: deque[Event | _Joined] = deque()
+        self._joined: dict[tuple[str, ...], _Joined] = {}
         self._readers = trio.lowlevel.ParkingLot()
         self._writers = trio.lowlevel.ParkingLot()
         self._closed = False
@@ -41,8 +49,8 @@ class Feed:
     def publish(self, *events: Event) -> None:
         """Never waits and never raises, so a change of state cannot be torn by telling of it."""
         for event in events:
-            if type(event) is ToolProgress:
-                self._coalesce(event)
+            if type(event) in _FROM_TOOLS:
+                self._queue_from_tool(event)
             else:
                 self._unread.append(event)
         if self._readers:
@@ -50,12 +58,30 @@ class Feed:
         if self._observers:
             self._observe(events)
 
-    def _coalesce(self, event: ToolProgress) -> None:
-        progress = self._progress.get(event.call.id)
-        if progress is None:
-            progress = self._progress[event.call.id] = _Progress(event, Excerpt(PROGRESS_BYTES))
-            self._unread.append(progress)
-        progress.text.add(event.text)
+    def _queue_from_tool(self, event: Event) -> None:
+        """Tools never wait for a reader, so what they stream is joined while it is unread."""
+        key: tuple[str, ...] = ()
+        inner = event
+        while isinstance(inner, SubagentEvent):
+            key, inner = (*key, inner.call.id), inner.event
+        if isinstance(inner, ToolProgress):
+            self._join((*key, inner.call.id, ""), event, inner.text, PROGRESS_BYTES)
+            return
+        # A sub-agent's delta may join only the event straight before it.
+        latest = self._joined.get(key)
+        if latest and type(_innermost(latest.first)) is not type(inner):
+            del self._joined[key]
+        if isinstance(inner, TextDelta | ReasoningDelta) and (self.is_full or key in self._joined):
+            self._join(key, event, inner.text, None)
+        else:
+            self._unread.append(event)
+
+    def _join(self, key: tuple[str, ...], event: Event, text: str, limit: int | None) -> None:
+        joined = self._joined.get(key)
+        if joined is None:
+            joined = self._joined[key] = _Joined(key, event, Excerpt(limit))
+            self._unread.append(joined)
+        joined.text.add(text)
 
     def _observe(self, events: Sequence[Event]) -> None:
         # An observer may cause an event, by interrupt_call(). That one waits for its turn, so
@@ -108,9 +134,10 @@ class Feed:
         event = self._unread.popleft()
         if self._writers and len(self._unread) <= BUFFER // 2:
             self._writers.unpark_all()
-        if isinstance(event, _Progress):
-            del self._progress[event.first.call.id]
-            return attrs.evolve(event.first, text=str(event.text))
+        if isinstance(event, _Joined):
+            if self._joined.get(event.key) is event:
+                del self._joined[event.key]
+            return _with_text(event.first, str(event.text))
         return event
 
     async def discard(self) -> None:
@@ -118,7 +145,7 @@ class Feed:
         await trio.lowlevel.checkpoint()
         while True:
             self._unread.clear()
-            self._progress.clear()
+            self._joined.clear()
             self._writers.unpark_all()
             if self._closed:
                 return

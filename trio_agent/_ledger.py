@@ -8,7 +8,7 @@ import attrs
 from ._answers import Pending, PendingKind
 from ._calls import Entry, IllegalTransition, Step
 from ._messages import Attachment, Message, Part, ReasoningPart, TextPart, ToolCall, ToolResult
-from ._records import Allowed, Closed, Finished, Opened, Record, Said, Spent, Stepped
+from ._records import Allowed, Closed, Finished, Nested, Opened, Record, Said, Spent, Stepped
 from ._text import size
 from ._usage import NO_USAGE
 from .errors import FormatError
@@ -30,7 +30,10 @@ class Tally:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, parent: "Ledger | None" = None, call: ToolCall | None = None) -> None:
+        # A sub-agent's ledger keeps its records, and its rules, in the one at the root.
+        self.root: Ledger = parent.root if parent else self
+        self._calls: tuple[ToolCall, ...] = (*parent._calls, call) if parent and call else ()
         self.records: list[Record] = []
         self.on_append: Callable[[], object] | None = None
         self.usage = NO_USAGE
@@ -55,7 +58,20 @@ class Ledger:
 
     @property
     def pending(self) -> tuple[Pending, ...]:
-        return tuple(entry.pending for entry in self.round if entry.pending)
+        found: list[Pending] = []
+        for entry in self.round:
+            if entry.pending:
+                found.append(entry.pending)
+            elif entry.child:
+                found += entry.child.pending
+        return tuple(found)
+
+    def child_of(self, entry: Entry) -> "Ledger":
+        entry.child = entry.child or Ledger(self, entry.call)
+        return entry.child
+
+    def rule_for(self, call: ToolCall) -> str:
+        return "/".join(each.name for each in (*self._calls, call))
 
     @property
     def unended(self) -> str | None:
@@ -63,6 +79,9 @@ class Ledger:
         return self.tally.reply_id if self.unclosed or self.round else None
 
     def append(self, record: Record) -> None:
+        if self._calls and not isinstance(record, Nested):
+            self.root.append(Nested(tuple(call.id for call in self._calls), record))
+            return
         self._apply(record)
         self.records.append(record)
         if self.on_append:
@@ -96,7 +115,14 @@ class Ledger:
             case Closed():
                 self.unclosed = False
             case Allowed(rule):
-                self.rules.add(rule)
+                self.root.rules.add(rule)
+            case Nested(call_ids, inner):
+                ledger = self
+                for call_id in call_ids:
+                    if isinstance(inner, Spent):  # It is spent by every agent on the way.
+                        ledger._apply(inner)
+                    ledger = ledger.child_of(ledger.entries[call_id])
+                ledger._apply(inner)
 
     def _step(self, entry: Entry, step: Step, pending_id: str | None) -> None:
         if step is Step.FINISH or (pending_id is None) == (step in (Step.ASK, Step.HAND_OUT)):
@@ -104,7 +130,7 @@ class Ledger:
         entry.advance(step)
         if pending_id is not None:
             if step is Step.ASK:
-                rule = entry.call.name
+                rule = self.rule_for(entry.call)
                 entry.pending = Pending(pending_id, entry.call, PendingKind.APPROVAL, rule=rule)
             else:
                 entry.pending = Pending(pending_id, entry.call, PendingKind.EXECUTION)

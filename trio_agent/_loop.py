@@ -1,21 +1,21 @@
 """The loop of a reply: ask the model, run its calls, and close properly however that ends."""
 
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
 
 from . import events
-from ._answers import Answers
 from ._attempts import Attempt, retry_delay
 from ._conversation import Conversation
-from ._feed import Feed
+from ._feed import Feed, Observer
 from ._grace import current_grace
 from ._journal import Journal
-from ._messages import EndReason, Message, ToolStatus
+from ._messages import EndReason, ToolStatus
 from ._model import OUT_OF_TOKENS, PAUSE, REFUSALS, Request, Wire
 from ._outcome import ReplyResult
+from ._resuming import Opening
 from ._scheduler import Scheduler
 from ._settings import Settings
 from ._state import ReplyState
@@ -32,6 +32,13 @@ _UNTRUSTED = OUT_OF_TOKENS | REFUSALS
 _TOOLS_SHARE = 0.8
 
 
+class Parent(NamedTuple):
+    """What a sub-agent's reply needs of the one above it."""
+
+    observer: Observer
+    flush: Callable[[], Awaitable[None]]
+
+
 class Loop:
     def __init__(
         self,
@@ -41,17 +48,20 @@ class Loop:
         *,
         deps: Any,
         output_type: "OutputType | None",
+        parent: Parent | None,
         on_fatal: Callable[[], None],
     ) -> None:
         self.id = reply_id
         self._agent = agent
         self._conversation = conversation
         self.stop = Stop(agent.grace, on_fatal)
-        self.feed = Feed(agent.observers, self.stop.fail)
+        self._parent = parent
+        observers = (parent.observer, *agent.observers) if parent else agent.observers
+        self.feed = Feed(observers, self.stop.fail)
         self.state = ReplyState(reply_id, conversation._ledger, agent.limits, self.feed.publish)
         store = conversation._store
         self._journal = None if store is None else Journal(store, conversation, self, self.stop)
-        self.scheduler = Scheduler(
+        self._scheduler = Scheduler(
             self.state,
             self.stop,
             tools=agent._tools_by_name,
@@ -63,6 +73,7 @@ class Loop:
         self._output_type = output_type
         self._output: Any = None
         self._corrections = 0
+        self._early_interrupts: list[str] = []
         self.last_round = False
         self.reason: EndReason | None = None  # Fixed when the state settles.
         self.result: ReplyResult[Any] | None = None
@@ -72,11 +83,17 @@ class Loop:
         if self.reason is None:
             self.stop.request()
 
+    def interrupt_call(self, call_id: str) -> None:
+        if not self.state.has_opened:
+            self._early_interrupts.append(call_id)
+        elif self.state.is_open and (entry := self.state.ledger.entries.get(call_id)):
+            self._scheduler.interrupt(entry)
+
     async def wait_ended(self) -> None:
         await self._ended.wait()
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, prompt: Message | Answers | None) -> None:
+    async def run(self, prompt: Opening | None) -> None:
         """The reply's task. It never raises: the caller gets its errors bare, from `Reply`.
 
         Without a prompt, it only closes the reply of its id, if that is parked or was left open.
@@ -88,13 +105,15 @@ class Loop:
             await self._journal.hold(functools.partial(self._turn, prompt))
         self._end(silently=prompt is None and not self.state.has_opened)
 
-    async def _turn(self, prompt: Message | Answers | None, has_conversation: bool) -> None:
+    async def _turn(self, prompt: Opening | None, has_conversation: bool) -> None:
         ledger = self.state.ledger = self._conversation._ledger  # Catching up may have replaced it.
         outcome = EndReason.INTERRUPTED
         try:
             with self.stop.scope:
                 if has_conversation and prompt is not None:
                     self.state.open(prompt, self._conversation.id)
+                    for call_id in self._early_interrupts:
+                        self.interrupt_call(call_id)
                     outcome = await self._rounds()
                 elif has_conversation and ledger.unended == self.id:
                     self.state.take_over()
@@ -186,7 +205,7 @@ class Loop:
             await self.feed.let_reader_catch_up()
         if limit is not None and ledger.tally.calls > limit:
             entries = entries[: limit - ledger.tally.calls]
-        if await self.scheduler.run(entries):
+        if await self._scheduler.run(entries):
             self._check_limit("tool_calls", ledger.tally.calls)
 
     def _refuse_calls(self) -> None:
@@ -204,6 +223,8 @@ class Loop:
         """Wait until all records are durable."""
         if self._journal is not None:
             await self._journal.flush()
+        elif self._parent is not None:
+            await self._parent.flush()
 
     def _settle(self, outcome: EndReason) -> None:
         stop, state = self.stop, self.state

@@ -69,7 +69,18 @@ class Closed:
     reason: EndReason
 
 
-Record: TypeAlias = Opened | Said | Spent | Stepped | Finished | Allowed | Closed
+Plain: TypeAlias = Opened | Said | Spent | Stepped | Finished | Allowed | Closed
+
+
+@attrs.frozen
+class Nested:
+    """A record of a sub-agent's conversation. `calls` leads to it, through any in between."""
+
+    calls: tuple[str, ...]
+    record: Plain
+
+
+Record: TypeAlias = Plain | Nested
 
 _TAGS: dict[type, str] = {
     Opened: "opened",
@@ -79,6 +90,7 @@ _TAGS: dict[type, str] = {
     Finished: "finished",
     Allowed: "allowed",
     Closed: "closed",
+    Nested: "nested",
     TextPart: "text",
     ReasoningPart: "reasoning",
     ToolCall: "call",
@@ -104,7 +116,7 @@ def _converter() -> "cattrs.Converter":
         converter.register_structure_hook(kind, exactly)
     converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
     converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
-    for union in (Part, Record):
+    for union in (Part, Plain, Record):
         configure_tagged_union(union, converter, tag_name="type", tag_generator=_TAGS.__getitem__)
     return converter
 

@@ -9,11 +9,10 @@ import trio
 from ._answers import Answers
 from ._checks import check_type
 from ._conversation import Conversation
-from ._loop import Loop
-from ._messages import Message
+from ._loop import Loop, Parent
 from ._outcome import Output_co, ReplyResult
+from ._resuming import Opening, match_answers
 from ._settings import Settings
-from ._state import match_answers
 from ._stopping import logger, without_cancelled
 from ._text import clean
 from .errors import ConversationBusy, UsageError
@@ -79,9 +78,7 @@ class Reply(Generic[Output_co]):
     @trio.lowlevel.enable_ki_protection
     def interrupt_call(self, call_id: str) -> None:
         """Stop or skip one call. The reply goes on, and the model is told."""
-        loop = self._loop
-        if loop.state.is_open and (entry := loop.state.ledger.entries.get(call_id)):
-            loop.scheduler.interrupt(entry)
+        self._loop.interrupt_call(call_id)
 
     def steer(self, text: str) -> bool:
         """Add a user message before the model's next response.
@@ -114,9 +111,11 @@ async def open_reply(
     agent: Settings,
     conversation: Conversation,
     reply_id: str,
-    prompt: Message | Answers | None,
+    prompt: Opening | None,
+    *,
     deps: Any = None,
     output_type: "OutputType | None" = None,
+    parent: Parent | None = None,
 ) -> AsyncIterator[Reply[Any]]:
     """Run a loop beside the caller's block. Entry never checkpoints."""
     if conversation._running is not None:
@@ -136,6 +135,7 @@ async def open_reply(
                 reply_id,
                 deps=deps,
                 output_type=output_type,
+                parent=parent,
                 on_fatal=nursery.cancel_scope.cancel,
             )
             conversation._running = loop

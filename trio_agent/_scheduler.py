@@ -94,7 +94,7 @@ class Scheduler:
     async def _admit(self, entry: Entry) -> Execution | None:
         """Do all that must precede a start, in call order. Returns None if there is to be none."""
         await launch_gate()
-        if entry.state not in (State.QUEUED, State.APPROVED):
+        if not entry.can_go_on:
             return None
         tool = self._tools.get(entry.call.name)
         try:
@@ -107,7 +107,9 @@ class Scheduler:
         except ToolError as error:
             self._state.conclude(entry, ToolStatus.ERROR, str(error))
             return None
-        execution = Execution(entry, tool, arguments, self._deps, self._state)
+        execution = Execution(
+            entry, tool, arguments, self._deps, self._state, self._stop, self._flush
+        )
         self._executions[entry.call.id] = execution
         if execution.may_wait:
             with execution.cancel_scope():
@@ -126,7 +128,7 @@ class Scheduler:
             await launch_gate()
             execution = self._admitted.popleft()
             try:
-                await execution.run(self._stop, self._grace)
+                await execution.run(self._grace)
             finally:
                 del self._executions[execution.entry.call.id]
                 execution.release()

@@ -4,51 +4,21 @@ Each change is a plain function that appends records and then publishes events. 
 inside, cancellation cannot tear one.
 """
 
-import secrets
+import functools
 from collections.abc import Callable
 
 import attrs
 
 from . import events
-from ._answers import Answer, Answers, Approve, Deny, Pending, PendingKind, Provide
-from ._calls import PARKED, Entry, State, Step
+from ._answers import Answer, Answers, Approve, Deny, Pending, Provide
+from ._calls import Entry, State, Step
 from ._ledger import Ledger
 from ._limits import Limits
 from ._messages import EndReason, Message, Part, TextPart, ToolCall, ToolResult, ToolStatus
 from ._records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
-from ._results import make_result
+from ._results import make_result, with_account
+from ._resuming import Opening, match_answers, new_pending_id
 from ._usage import NO_USAGE, Usage
-from .errors import InvalidAnswers
-
-
-def reply_id_for(prompt: Message | Answers) -> str:
-    """A new id, or the id of the reply that these answers resume.
-
-    A pending id begins with its reply's id, so a stale copy knows that before it catches up.
-    """
-    if isinstance(prompt, Answers):
-        return next(iter(prompt._by_id)).partition(".")[0]
-    return secrets.token_hex(12)
-
-
-def match_answers(ledger: Ledger, answers: Answers) -> list[tuple[Entry, Answer]]:
-    """Pair each answer with its call, in call order, or raise `InvalidAnswers`."""
-    waiting = {entry.pending.id: (entry, entry.pending) for entry in ledger.round if entry.pending}
-    for key, answer in answers._by_id.items():
-        if key not in waiting:
-            raise InvalidAnswers(
-                f"nothing waits for an answer to {key!r}: it is unknown, answered already,"
-                " or its reply has ended"
-            )
-        _, pending = waiting[key]
-        if isinstance(answer, Provide) != (pending.kind is PendingKind.EXECUTION):
-            wanted = "Approve() or Deny()" if isinstance(answer, Provide) else "Provide()"
-            raise InvalidAnswers(
-                f"{pending.call.name!r} waits for {pending.kind}, which takes {wanted},"
-                f" not {type(answer).__name__}()"
-            )
-    given = answers._by_id
-    return [(entry, given[key]) for key, (entry, _) in waiting.items() if key in given]
 
 
 class ReplyState:
@@ -69,24 +39,48 @@ class ReplyState:
         self.steering: list[str] = []
         self.has_opened = self.is_open = False
 
-    def open(self, prompt: Message | Answers, conversation_id: str) -> None:
+    def open(self, prompt: Opening, conversation_id: str) -> None:
         answers = match_answers(self.ledger, prompt) if isinstance(prompt, Answers) else []
         self.publish(events.ReplyStarted(conversation_id, reply_id=self.id))
         self.take_over()
         if isinstance(prompt, Message):
             self.close_calls()
             self.ledger.append(Said(prompt))
-        for entry, answer in answers:
-            self._accept(entry, answer)
+        for (*above, entry), answer in answers:
+            functools.reduce(ReplyState._child, above, self)._accept(entry, answer)
 
     def take_over(self) -> None:
-        """Begin, closing whatever a process that died left unfinished."""
         if self.ledger.unclosed:
-            for entry in self.ledger.round:
-                if entry.state is not State.DONE and entry.state not in PARKED:
-                    self.finish(entry, entry.closing_result(crashed=True))
+            self._recover()
         self.ledger.append(Opened(self.id))
         self.has_opened = self.is_open = True
+
+    def _recover(self) -> None:
+        """Close what a process that died left unfinished. What waits for an answer stays."""
+        for entry in self.ledger.round:
+            if entry.state in (State.DONE, State.ASKING, State.HANDED_OUT):
+                continue
+            if entry.child:
+                child = self._child(entry)
+                child._recover()
+                if entry.child.pending:
+                    if entry.child.unclosed:
+                        child.close(EndReason.PARKED)
+                    if entry.state is not State.SUSPENDED:
+                        self.suspend(entry)
+                    continue
+            self.finish(entry, entry.closing_result(crashed=True))
+
+    def publisher_for(self, entry: Entry) -> Callable[..., None]:
+        """How the events of this call's sub-agent become ours."""
+        return lambda *inner: self.publish(
+            *(events.SubagentEvent(entry.call, event, reply_id=self.id) for event in inner)
+        )
+
+    def _child(self, entry: Entry) -> "ReplyState":
+        """The state of a sub-agent that is not running."""
+        ledger = self.ledger.child_of(entry)
+        return ReplyState(ledger.tally.reply_id, ledger, self.limits, self.publisher_for(entry))
 
     def _accept(self, entry: Entry, answer: Answer) -> None:
         if entry.pending is None:  # An observer has interrupted it meanwhile.
@@ -155,7 +149,7 @@ class ReplyState:
         self.publish(events.ExecutionRequired(self._park(entry, Step.HAND_OUT), reply_id=self.id))
 
     def _park(self, entry: Entry, step: Step) -> Pending:
-        self.ledger.append(Stepped(entry.call.id, step, f"{self.id}.{secrets.token_hex(8)}"))
+        self.ledger.append(Stepped(entry.call.id, step, new_pending_id(self.ledger)))
         assert entry.pending is not None
         return entry.pending
 
@@ -165,17 +159,33 @@ class ReplyState:
     def start(self, entry: Entry) -> None:
         # No record: it could not be durable before the tool's first line, as the claim is.
         entry.advance(Step.START)
-        self.publish(events.ToolStarted(entry.call, reply_id=self.id))
+        if entry.child is None:  # Otherwise it only resumes.
+            self.publish(events.ToolStarted(entry.call, reply_id=self.id))
+
+    def suspend(self, entry: Entry) -> None:
+        self.ledger.append(Stepped(entry.call.id, Step.SUSPEND))
 
     def conclude(self, entry: Entry, status: ToolStatus, value: object) -> None:
         """Finish a call with what a tool returned, or with a text that says why not."""
-        started = entry.state in (State.RUNNING, State.HANDED_OUT)
+        started = entry.state in (State.RUNNING, State.HANDED_OUT) or entry.child is not None
         limit = self.limits.tool_output_bytes
         self.finish(entry, make_result(entry.call, status, value, started=started, limit=limit))
 
     def finish(self, entry: Entry, result: ToolResult) -> None:
+        closing: list[events.Event] = []
+        if ledger := entry.child:
+            if ledger.unended:  # Its events are held back, so that no observer can step in halfway.
+                child = ReplyState(
+                    ledger.unended, ledger, self.limits, lambda *e: closing.extend(e)
+                )
+                child.close_calls()
+                child.close(EndReason.INTERRUPTED)
+                closing.append(events.ReplyEnded(EndReason.INTERRUPTED, reply_id=child.id))
+                closing = [events.SubagentEvent(entry.call, e, reply_id=self.id) for e in closing]
+            if result.status is not ToolStatus.OK:
+                result = with_account(result, ledger.messages, self.limits.tool_output_bytes)
         self.ledger.append(Finished(result))
-        self.publish(events.ToolFinished(entry.call, result, reply_id=self.id))
+        self.publish(*closing, events.ToolFinished(entry.call, result, reply_id=self.id))
 
     def close_calls(self) -> None:
         for entry in self.ledger.round:

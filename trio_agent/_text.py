@@ -22,6 +22,11 @@ def clip(text: str, limit: int | None) -> str:
     return str(excerpt)
 
 
+def room_after(notice: str, limit: int | None) -> int | None:
+    """The bytes left beside a notice that is never cut. Under a tiny limit, half of it."""
+    return limit and max(limit - size(notice), limit // 2)
+
+
 def describe(error: BaseException) -> str:
     """One line on an exception, looking through groups."""
     if isinstance(error, BaseExceptionGroup):

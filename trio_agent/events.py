@@ -16,6 +16,7 @@ __all__ = [
     "ReplyStarted",
     "Retrying",
     "Steered",
+    "SubagentEvent",
     "TextDelta",
     "ToolFinished",
     "ToolProgress",
@@ -125,7 +126,21 @@ class ExecutionRequired(Event):
 
 
 @attrs.frozen
+class SubagentEvent(Event):
+    """An event of the sub-agent that `call` runs. It may be a `SubagentEvent` in turn."""
+
+    call: ToolCall
+    event: Event
+
+
+@attrs.frozen
 class ReplyEnded(Event):
     """The last event. The conversation is stored and free."""
 
     reason: EndReason
+
+
+def _innermost(event: Event) -> Event:
+    while isinstance(event, SubagentEvent):
+        event = event.event
+    return event

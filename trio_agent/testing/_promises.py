@@ -118,7 +118,13 @@ def _call_faults(seen: list[e.Event], conversation: Conversation) -> Iterator[st
 
 
 def _spent(seen: Iterable[e.Event]) -> Usage:
-    return sum((event.usage for event in seen if isinstance(event, e.UsageReported)), Usage())
+    total = Usage()
+    for event in seen:
+        if isinstance(event, e.UsageReported):
+            total += event.usage
+        elif isinstance(event, e.SubagentEvent):
+            total += _spent([event.event])
+    return total
 
 
 def _usage_faults(

@@ -1,7 +1,7 @@
 """`ToolContext`."""
 
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+import contextvars
+from typing import Any, Generic, Protocol, TypeVar
 
 import attrs
 import trio
@@ -10,6 +10,17 @@ from .._checks import check_type
 from .._messages import ToolCall
 
 Deps_co = TypeVar("Deps_co", covariant=True)
+
+
+class Host(Protocol):
+    """What runs a call."""
+
+    def report(self, text: str) -> None:
+        """Add to the call's progress. Does nothing once the call has its result."""
+
+
+# Set in each call's task.
+current_call: contextvars.ContextVar[Host | None] = contextvars.ContextVar("call", default=None)
 
 
 @attrs.frozen(eq=False)
@@ -25,7 +36,7 @@ class ToolContext(Generic[Deps_co]):
     call: ToolCall
     arguments: dict[str, Any]
     deps: Deps_co
-    _report: Callable[[str], None] = attrs.field(repr=False)
+    _host: Host = attrs.field(repr=False)
 
     async def progress(self, text: str) -> None:
         """Add `text` to the call's progress, then checkpoint. Never waits for a reader.
@@ -36,5 +47,5 @@ class ToolContext(Generic[Deps_co]):
         `trio.from_thread.check_cancelled()` does.
         """
         check_type("the progress text", text, str)
-        self._report(text)
+        self._host.report(text)
         await trio.lowlevel.checkpoint()
