@@ -78,7 +78,7 @@ class Draft:
                 if (count := getattr(chunk, name)) is not None:
                     self._counts[name] = int(count)
         elif isinstance(chunk, Finish):
-            self.finish_reason = chunk.reason or "stop"
+            self.finish_reason = clean(str(chunk.reason or "stop"))
         else:
             raise UsageError(f"emit() takes the chunks of trio_agent.models, not {chunk!r}")
         return ""

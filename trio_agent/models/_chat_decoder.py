@@ -1,11 +1,12 @@
 """Streams of OpenAI Chat Completions, as OpenAI and its imitators send them. No I/O."""
 
 import json
+import re
 from typing import Any
 
 import attrs
 
-from .._model import Call, Counts, Reasoning, Request, Text
+from .._model import OUT_OF_TOKENS, REFUSALS, Call, Counts, Reasoning, Request, Text
 from ..errors import ModelError
 from . import _failures
 from ._decoding import Decoder, count, string
@@ -15,11 +16,19 @@ from ._think_tags import ThinkTags
 @attrs.define(eq=False)
 class _Call:
     index: int  # Ours: the server's may be missing, or the same for every call.
-    id: str
-    name: str
+    id: str = ""
+    name: str = ""
     closed: bool = False  # Its arguments so far end in a closing brace,
     named_again: bool = False  # and its name came again after that.
     data: dict[str, Any] = attrs.Factory(dict)
+    unscanned: list[str] = attrs.Factory(list)
+    quotes: int = 0
+
+    def is_in_a_string(self) -> bool:
+        """Asked only after a brace, so no escape is split. Each piece is scanned once."""
+        self.quotes += re.sub(r"\\.", "", "".join(self.unscanned)).count('"')
+        self.unscanned.clear()
+        return self.quotes % 2 == 1
 
 
 class ChatDecoder(Decoder):
@@ -43,7 +52,9 @@ class ChatDecoder(Decoder):
                 self._delta(delta)
             if error := choice.get("error"):
                 raise _failures.from_event(error)
-            if reason := choice.get("finish_reason"):
+            reason = choice.get("finish_reason")
+            # It may come twice, and the second must not vouch for a response that was cut.
+            if reason and self._finish_reason not in OUT_OF_TOKENS | REFUSALS:
                 self._finish_reason = string(reason)
         if usage := event.get("usage") or (
             "x_groq" in event and (event["x_groq"] or {}).get("usage")
@@ -78,10 +89,11 @@ class ChatDecoder(Decoder):
 
     def _content_part(self, part: dict[str, Any]) -> None:
         if part.get("type") == "text":
-            self._text(string(part.get("text")))
+            if text := string(part.get("text")):
+                self._text(text)
         elif thinking := part.get("thinking"):
             pieces = [thinking] if isinstance(thinking, str) else [p.get("text") for p in thinking]
-            self.chunks += [Reasoning(string(piece)) for piece in pieces]
+            self.chunks += [Reasoning(string(piece)) for piece in pieces if piece]
 
     def _reasoning(self, delta: dict[str, Any]) -> None:
         # A server may send the same reasoning under several names.
@@ -94,11 +106,11 @@ class ChatDecoder(Decoder):
 
     def _detail(self, fragment: dict[str, Any]) -> str:
         """Merge a fragment of reasoning_details into the whole that has to be sent back."""
-        self.progressed = True
+        self.progressed |= bool(fragment.get("data"))
         last = self._details[-1] if self._details else None
         if (
             last is None
-            or "data" in fragment
+            or fragment.get("data")
             or (last.get("signature") and fragment.get("text"))
             or any(last.get(key) != fragment.get(key) for key in ("type", "index"))
         ):
@@ -106,7 +118,8 @@ class ChatDecoder(Decoder):
             self._details.append(last := {})
         for key, value in fragment.items():
             if key in ("text", "summary"):
-                last.setdefault(key, []).append(string(value))
+                if value is not None:
+                    last.setdefault(key, []).append(string(value))
             elif value or key not in last:
                 last[key] = value
         return string(fragment.get("text") or fragment.get("summary"))
@@ -122,13 +135,17 @@ class ChatDecoder(Decoder):
         call = self._by_id.get((index, call_id)) or self._by_index.get(index)
         if call_id or name or arguments:
             if call is None or self._begins_another(call, call_id, name, arguments):
-                call = _Call(
-                    len(self._calls), call_id, name or (call.name if call and not call_id else "")
-                )
-                self.chunks += self._tags.flush()
+                name = name or (call.name if call and not call_id else "")
+                call = _Call(len(self._calls))
+                self.chunks += [*self._tags.flush(), Call(index=call.index)]
                 self._calls.append(call)
                 self._sign(call, self._early_signature)
-            call.id, call.name = call.id or call_id, call.name or name
+            if arguments or (call_id and not call.id) or (name and not call.name):
+                call.id, call.name = call.id or call_id, call.name or name
+                call.unscanned.append(arguments)
+                self.chunks.append(
+                    Call(index=call.index, id=call.id, name=call.name, arguments=arguments)
+                )
             if stripped := arguments.rstrip():
                 call.closed, call.named_again = stripped[-1] == "}", False
             else:
@@ -136,9 +153,6 @@ class ChatDecoder(Decoder):
             self._by_index[index] = self._by_index[None] = call
             if call_id:
                 self._by_id[index, call_id] = call
-            self.chunks.append(
-                Call(index=call.index, id=call_id, name=call.name, arguments=arguments)
-            )
         if signature := fragment.get("extra_content"):
             self._sign(call, signature)
 
@@ -149,7 +163,8 @@ class ChatDecoder(Decoder):
             return bool(name) or not arguments
         if name and call.name and name != call.name:
             return True
-        return call.closed and (bool(name) or call.named_again) and arguments.startswith("{")
+        named = bool(name) or call.named_again
+        return call.closed and named and arguments.startswith("{") and not call.is_in_a_string()
 
     def _sign(self, call: _Call | None, signature: Any) -> None:
         """Gemini's signature may come in a fragment of its own, even ahead of its call."""
@@ -196,4 +211,6 @@ class ChatDecoder(Decoder):
                 self.chunks += [Call(index=call.index), self.block_end(call.data)]
         if data and not self._calls:
             self.chunks.append(self.block_end(data))
-        self.finish("refusal" if self._refused else self._finish_reason or "stop")
+        reason = "refusal" if self._refused else self._finish_reason or "stop"
+        cut = self.spent and not all(call.closed for call in self._calls)
+        self.finish("length" if cut and reason not in OUT_OF_TOKENS | REFUSALS else reason)

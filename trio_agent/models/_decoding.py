@@ -1,6 +1,7 @@
 """What the decoders of all protocols share. No I/O."""
 
 import abc
+import re
 from typing import Any
 
 from .. import _json
@@ -11,6 +12,10 @@ from . import _failures
 from ._sse import SSEReader
 
 MAX_RESPONSE_BYTES = 512 * 1024 * 1024  # On the wire, where a word costs a few hundred bytes.
+
+# Comments, which a server may send while it waits for any kind of answer.
+_PADDING = re.compile(r"(?:[\s\ufeff\ufffd]|:[^\r\n]*)*")
+_FIELDS = ("data:", "event:", "id:", "retry:")
 
 
 def string(value: object) -> str:
@@ -26,6 +31,11 @@ def count(fields: Any, *path: str) -> int | None:
     for key in path:
         fields = fields.get(key) if isinstance(fields, dict) else None
     return int(fields) if type(fields) in (int, float) and 0 <= fields < 2**53 else None
+
+
+def _unwrapped(payload: Any) -> Any:
+    """Gemini puts an array around an error."""
+    return payload[0] if isinstance(payload, list) and len(payload) == 1 else payload
 
 
 class Decoder(abc.ABC):
@@ -44,7 +54,7 @@ class Decoder(abc.ABC):
         self._counts: Counts | None = None
         self._reader = SSEReader()
         self._received = self._parts = 0
-        self._before_events: bytes | None = b""
+        self._before_events: bytearray | None = bytearray()
 
     def take(self) -> list[Chunk]:
         chunks, self.chunks, self.progressed = self.chunks, [], False
@@ -64,6 +74,12 @@ class Decoder(abc.ABC):
             self._counts = counts
             self.chunks.append(counts)
 
+    @property
+    def spent(self) -> bool:
+        """Whether the tokens ran out. Not every server says so, even in the middle of a call."""
+        limit, counts = self.request.max_output_tokens, self._counts
+        return limit is not None and counts is not None and (counts.output_tokens or 0) >= limit
+
     def finish(self, reason: str) -> None:
         self.chunks.append(Finish(reason))
         self.finished = True
@@ -72,8 +88,8 @@ class Decoder(abc.ABC):
         self._received += len(received)
         if self._received > MAX_RESPONSE_BYTES:
             raise ModelError(f"the server sent more than {MAX_RESPONSE_BYTES >> 20} MiB")
-        if self._before_events is not None and len(self._before_events) < _failures.MAX_ERROR_BYTES:
-            self._before_events += received
+        if self._before_events is not None:
+            self._before_events += received[: _failures.MAX_ERROR_BYTES - len(self._before_events)]
         for name, data in self._reader.feed(received):
             self._before_events = None
             if self.finished:
@@ -87,14 +103,16 @@ class Decoder(abc.ABC):
                 ) from None
 
     def _dispatch(self, name: bytes, data: str) -> None:
+        if name in (b"ping", b"keepalive"):
+            return
         try:
-            event = _json.loads(data)
+            event = _unwrapped(_json.loads(data))
         except ValueError:
             if name == b"error":
                 raise _failures.from_event(data) from None
             if data.strip() == "[DONE]":
                 self.done()
-            elif data.strip() and name not in (b"ping", b"keepalive"):
+            elif data.strip():
                 raise
             return
         if event is None:
@@ -109,14 +127,15 @@ class Decoder(abc.ABC):
             self.end_of_body()
         if self.finished:
             return
-        text = (self._before_events or b"").decode(errors="replace").lstrip("\ufeff \r\n")
-        if not text or text.startswith((":", "data", "event", "id:", "retry:")):
+        text = (self._before_events or b"").decode(errors="replace")
+        text = _PADDING.sub("", text, count=1)
+        if any(field.startswith(text[: len(field)]) for field in _FIELDS):
             raise StreamTruncated("the response ended before its terminal marker")
         if not text.startswith(("{", "[")):
             page = _failures.describe_page(text)
             raise ModelError(f"the server answered {page}, not an event stream. {hint}")
         try:
-            payload = _json.loads(text)
+            payload = _unwrapped(_json.loads(text))
         except ValueError:
             payload = None
         if isinstance(payload, dict) and (payload.get("error") or payload.get("detail")):

@@ -15,8 +15,8 @@ from ..errors import AuthenticationFailed, ContextOverflow, ModelError, RateLimi
 MAX_ERROR_BYTES = 64 * 1024  # How much of an error's body is read.
 
 _OVERFLOW = re.compile(
-    r"context[_ ]length|context window|context[_ ]size|prompt (is )?too long|too_many_prompt_tokens"
-    r"|input token count.{0,40}exceeds|maximum prompt length",
+    r"context[_ ]length|context (window|limit)|context[_ ]size|prompt (is )?too long"
+    r"|too_many_prompt_tokens|input token count.{0,40}exceeds|maximum prompt length",
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(
@@ -88,6 +88,9 @@ def _explain(payload: Any) -> tuple[str, list[str]]:
             break
         if isinstance(inner, str) and isinstance(payload.get("message"), str):
             inner = payload["message"] or inner  # {"error": "Bad Request", "message": "why"}
+        metadata = payload.get("metadata")
+        if isinstance(inner, str) and isinstance(metadata, dict) and metadata.get("raw"):
+            inner = f"{inner}: {metadata['raw']}"  # OpenRouter's own message is only "an error".
         payload = inner
     message = payload if isinstance(payload, str) else json.dumps(payload)
     return clip(clean(message), 2000), labels

@@ -9,8 +9,6 @@ from .._model import OUT_OF_TOKENS, REFUSALS, BlockEnd, Call, Counts, Reasoning,
 from . import _failures
 from ._decoding import Decoder, count, string
 
-_KEEP_ALIVES = ("response.created", "response.queued", "response.in_progress")
-
 
 @attrs.define(eq=False)
 class _Item:
@@ -46,7 +44,8 @@ class ResponsesDecoder(Decoder):
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._finish(kind.removeprefix("response."), event["response"])
             case _:
-                self.progressed |= kind.startswith("response.") and kind not in _KEEP_ALIVES
+                # Work on an item is named "response.<item>.<step>". Keep-alives have many names.
+                self.progressed |= kind.count(".") > 1 and event.get("delta") != ""
 
     def _item(self, event: dict[str, Any], *, new: bool = False) -> _Item:
         """The item that an event is about. llama.cpp gives no index, and only some of the ids."""
@@ -120,18 +119,18 @@ class ResponsesDecoder(Decoder):
                         self._turn_to(item)
                         data["reasoning"] = [sealed]
                     else:
+                        self.number_a_part()
                         self._late_reasoning.append(sealed)
         if data:
             self.chunks.append(self.block_end(data))
 
     def _finish(self, status: str, response: dict[str, Any]) -> None:
         usage = response.get("usage")
-        output_tokens = count(usage, "output_tokens")
         counts = Counts(
             input_tokens=count(usage, "input_tokens"),
             cached_input_tokens=count(usage, "input_tokens_details", "cached_tokens"),
             cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
-            output_tokens=output_tokens,
+            output_tokens=count(usage, "output_tokens"),
             reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
         )
         if usage:
@@ -139,9 +138,10 @@ class ResponsesDecoder(Decoder):
         if "failed" in (status, response.get("status")):
             raise _failures.from_event(response.get("error") or "the response failed")
 
-        unannounced = not self._items
+        no_items, no_calls = not self._items, not self._calls
         for whole in response.get("output") or ():
             call = self._items.get(("call", whole.get("call_id")))
+            unannounced = no_items or (no_calls and whole.get("type") == "function_call")
             if unannounced or (call and not call.done):
                 self._item_done(call or self._item({}, new=True), whole)
         if self._late_reasoning and self._calls:  # It has to go back ahead of the calls.
@@ -149,12 +149,11 @@ class ResponsesDecoder(Decoder):
             self.chunks += [Call(index=self._calls[0].number), late]
 
         # llama.cpp says "completed" when it runs out of tokens, even in the middle of a call.
-        limit = self.request.max_output_tokens
-        spent = limit is not None and (output_tokens or 0) >= limit
+        whole_calls = self._calls and all(c.done for c in self._calls) and not self._malformed_call
         if "incomplete" in (status, response.get("status")):
             reason = string((response.get("incomplete_details") or {}).get("reason"))
             self.finish(reason if reason in OUT_OF_TOKENS | REFUSALS else "incomplete")
-        elif self._cut_call or (spent and (self._malformed_call or not self._calls)):
+        elif self._cut_call or (self.spent and not whole_calls):
             self.finish("max_output_tokens")
         else:
             self.finish("refusal" if self._refused else "completed")

@@ -15,8 +15,7 @@ class SSEReader:
         self._after_cr = False
         self._at_start = True
         self._name = b""
-        self._data: list[bytes] = []
-        self._size = 0
+        self._data = bytearray()  # Each line with an LF. A list of short lines weighs far more.
 
     def feed(self, received: bytes) -> list[tuple[bytes, str]]:
         """The events that `received` completes, each as its name and its data."""
@@ -39,16 +38,16 @@ class SSEReader:
             if line:
                 field, _, value = line.partition(b":")
                 if field == b"data":
-                    self._data.append(value.removeprefix(b" "))
-                    self._size += len(line)
+                    self._data += value.removeprefix(b" ") + b"\n"
                 elif field == b"event":
                     self._name = value.removeprefix(b" ")
                 continue
-            if self._size > MAX_EVENT_BYTES:
+            if len(self._data) > MAX_EVENT_BYTES:
                 break
             if self._data:
-                events.append((self._name, b"\n".join(self._data).decode(errors="replace")))
-            self._name, self._data, self._size = b"", [], 0
-        if self._size + len(self._line) > MAX_EVENT_BYTES:
+                events.append((self._name, self._data[:-1].decode(errors="replace")))
+            self._name = b""
+            self._data.clear()
+        if len(self._data) + len(self._line) > MAX_EVENT_BYTES:
             raise ModelError(f"the server sent an event of more than {MAX_EVENT_BYTES >> 20} MiB")
         return events
