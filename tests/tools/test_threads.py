@@ -1,0 +1,53 @@
+"""Plain functions report progress, notice a stop, or are abandoned."""
+
+import threading
+
+import trio
+
+from trio_agent import Conversation, ToolContext, events
+from trio_agent.testing import Turn
+
+from ..support import Rig, call
+
+
+async def test_progress_and_noticing_a_stop():
+    stopped = threading.Event()
+
+    def crunch(context: ToolContext) -> str:
+        trio.from_thread.run(context.progress, "halfway")
+        stopped.wait()
+        trio.from_thread.check_cancelled()
+        return "all the way"
+
+    rig = Rig(Turn(calls=[call("a", "crunch")]), tools=[crunch])
+    async with rig.agent.reply("hi", conversation := Conversation()) as reply:
+        async for event in reply:
+            if isinstance(event, events.ToolProgress):
+                reply.interrupt()
+                stopped.set()
+    result = conversation.tool_results["a"]
+    assert (result.status, result.output.endswith("halfway")) == ("interrupted", True)
+    assert "still be running" not in result.output
+
+
+async def test_an_abandoned_threads_late_progress_and_result_change_nothing():
+    release = threading.Event()
+
+    def deaf(context: ToolContext) -> str:
+        release.wait()
+        trio.from_thread.run(context.progress, "late")
+        return "late"
+
+    rig = Rig(Turn(calls=[call("a", "deaf")]), tools=[deaf], grace=0)
+    async with rig.agent.reply("hi", conversation := Conversation()) as reply:
+        async for event in reply:
+            if isinstance(event, events.ToolStarted):
+                reply.interrupt()
+    before = conversation.to_json(), len(rig.seen)
+    assert "may still be running" in conversation.tool_results["a"].output
+
+    limiter = trio.to_thread.current_default_thread_limiter()
+    limiter.total_tokens = 1
+    release.set()
+    async with limiter:  # The thread has held its token to its end.
+        assert (conversation.to_json(), len(rig.seen)) == before
