@@ -24,8 +24,13 @@ PAIRED = [
 PAIRS = list(itertools.combinations(PAIRED, 2))
 
 
-@pytest.mark.parametrize("name", scale(quick=["brief"], thorough=CASES))
-@pytest.mark.parametrize("cause", CAUSES)
+@pytest.mark.parametrize(
+    ("cause", "name"),
+    scale(
+        quick=[*itertools.product(CAUSES, ["brief"]), ("cancel", "mixed"), ("cancel", "threads")],
+        thorough=list(itertools.product(CAUSES, CASES)),
+    ),
+)
 def test_a_cause_at_every_step(sweep_case, cause, name):
     assert sweep_case(CASES[name], [cause], seeds=range(scale(quick=1, thorough=2))).exhaustive
 
