@@ -94,3 +94,14 @@ async def test_damaged_json_is_refused_with_its_cause(snapshot, autojump_clock):
     ]:
         with pytest.raises(FormatError, match=cause):
             Conversation.from_json(damaged)
+
+
+async def test_a_blank_block_still_parts_the_words_around_it(autojump_clock):
+    chunks = [Text("one"), BlockEnd(), Text(" "), BlockEnd(), Text("two"), Finish()]
+    await Agent(Streaming(lambda emit: emit(*chunks))).run("hi", conversation := Conversation())
+    assert (await assert_can_go_on(conversation)).messages[1].text == "one two"
+
+
+async def test_a_pause_that_holds_a_call_is_an_ordinary_round(autojump_clock):
+    rig = Rig(Turn(calls=[call("a")], finish_reason="pause_turn"), Turn(text="done"))
+    assert ((await rig.agent.run("hi")).text, rig.started) == ("done", ["a"])

@@ -8,6 +8,7 @@ import trio
 from . import events
 from ._draft import Draft
 from ._feed import Feed
+from ._messages import ToolCall
 from ._model import PAUSE, Chunk, Counts, Model, Request, Text
 from ._state import ReplyState
 from ._stopping import Stop, is_stopped, logger, without_cancelled
@@ -117,4 +118,5 @@ class Attempt:
             usage = draft.usage(complete=complete, request_bytes=request_bytes)
 
         message = draft.message(complete=complete, used_ids=self._state.ledger.entries)
-        self._state.end_attempt(message, usage, reason, final=not retrying and reason != PAUSE)
+        paused = reason == PAUSE and not any(isinstance(part, ToolCall) for part in message.parts)
+        self._state.end_attempt(message, usage, reason, final=not retrying and not paused)

@@ -172,7 +172,12 @@ class Ledger:
 
 def _sendable(parts: tuple[Part, ...]) -> tuple[Part, ...]:
     """Providers refuse blank text, and reasoning that led to nothing (which cut reasoning is)."""
-    kept = [part for part in parts if not isinstance(part, TextPart) or part.text.strip()]
+    kept: list[Part] = []
+    for part in parts:
+        if not isinstance(part, TextPart) or part.text.strip():
+            kept.append(part)
+        elif kept and isinstance(kept[-1], TextPart):  # It may be all that parts two words.
+            kept[-1] = attrs.evolve(kept[-1], text=kept[-1].text + part.text)
     while kept and isinstance(kept[-1], ReasoningPart):
         kept.pop()
     return tuple(kept)

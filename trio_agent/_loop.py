@@ -13,7 +13,7 @@ from ._feed import Feed, Observer
 from ._grace import current_grace
 from ._journal import Journal
 from ._messages import EndReason, ToolStatus
-from ._model import OUT_OF_TOKENS, PAUSE, REFUSALS, Request, Wire
+from ._model import OUT_OF_TOKENS, REFUSALS, Request, Wire
 from ._outcome import ReplyResult
 from ._resuming import Opening
 from ._scheduler import Scheduler
@@ -158,7 +158,7 @@ class Loop:
                 tools=agent.tools,
                 max_output_tokens=agent.max_output_tokens,
                 output_schema=self._output_type.schema if self._output_type else None,
-                wire=Wire(ledger.encoder_cache),
+                wire=Wire(ledger.encoder_cache, first_round=not ledger.tally.rounds),
             )
             attempt, delay = Attempt(agent.model, request, state, self.feed, self.stop), None
             try:
@@ -176,7 +176,7 @@ class Loop:
                 failures += 1
                 state.publish(events.Retrying(failures, delay, attempt.error, reply_id=self.id))
                 await trio.sleep(delay)
-            elif state.finish_reason == PAUSE:
+            elif state.paused:
                 pauses += 1
                 self._check_limit("rounds", ledger.tally.rounds + pauses + 1)
             else:

@@ -95,6 +95,7 @@ class Wire:
     cache: dict[str, Any] = attrs.Factory(dict)
     # Whether the provider may be working on the request; None if the model does not say.
     billable: bool | None = None
+    first_round: bool = True
 
 
 @attrs.frozen(kw_only=True)

@@ -14,7 +14,7 @@ from ._answers import Answer, Answers, Approve, Deny, Pending, Provide
 from ._calls import Entry, State, Step
 from ._ledger import Ledger
 from ._limits import Limits
-from ._messages import EndReason, Message, Part, TextPart, ToolCall, ToolResult, ToolStatus
+from ._messages import EndReason, Message, Part, TextPart, ToolResult, ToolStatus
 from ._records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
 from ._results import make_result, with_account
 from ._resuming import Opening, match_answers, new_pending_id
@@ -129,8 +129,7 @@ class ReplyState:
             if final:
                 self._say(message)
             else:
-                parts = tuple(part for part in message.parts if not isinstance(part, ToolCall))
-                self.provisional = Message("assistant", parts, incomplete=True)
+                self.provisional = attrs.evolve(message, incomplete=True)
         calls = [entry.call for entry in self.ledger.round]
         self.calls_requested = bool(calls)
         self.publish(

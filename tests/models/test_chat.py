@@ -150,3 +150,10 @@ async def test_closing_the_response_is_bounded_by_the_agents_grace(grace, autoju
     with trio.move_on_after(1):
         await Agent(Mock(httpx.Response(200, stream=Stuck())).model, grace=grace).run("hi")
     assert trio.current_time() == 1 + grace
+
+
+async def test_a_forced_call_is_not_forced_again_by_a_correction():
+    answer = sse(delta(content='{"value": 1}'), "[DONE]")
+    mock = Mock(sse(*CALLING), HELLO, answer, tool_choice="required")
+    assert (await Agent(mock.model, tools=Rig().agent.tools).run("hi", output=int)).output == 1
+    assert [b"tool_choice" in request.content for request in mock.requests] == [True, False, False]

@@ -230,7 +230,8 @@ class Encoder(abc.ABC):
         has_tools = request.tools or self.options.extra_body.get("tools")
         choice = self.options.tool_choice if has_tools else None
         forced = choice not in (None, "auto", "none")
-        return None if forced and request.messages[-1].role != "user" else choice
+        first = request._wire.first_round and request.messages[-1].role == "user"
+        return None if forced and not first else choice
 
     def instructions(self, request: Request) -> str | None:
         """The system prompt. It spells out the answer's schema, which not all servers enforce."""

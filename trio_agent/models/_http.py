@@ -55,7 +55,7 @@ class HTTPModel:
             temperature: Sent if given.
             reasoning_effort: Such as "low" or "high". Sent if given.
             tool_choice: "auto", "none", "required", or a tool's name. The last two apply only to
-                the response that follows a user's message, or the reply could never end.
+                a reply's first response, or the reply could never end.
         """
         check_type("the model's name", model, str)
         check_seconds("stall_timeout", stall_timeout, optional=True)
