@@ -1,0 +1,246 @@
+"""`run_command` and `shell`."""
+
+import codecs
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+import trio
+
+from .._checks import check_count, check_type
+from .._grace import cleanup_scope
+from .._text import Excerpt
+from ..errors import ToolError, UsageError
+from ._context import current_call
+from ._processes import Session, StrPath
+from ._tool import Permission, Tool, tool
+
+logger = logging.getLogger("trio_agent")
+
+MAX_OUTPUT_BYTES = 1024 * 1024
+READ_BYTES = 64 * 1024  # In one task step.
+PIPE_BYTES = 1024 * 1024  # The most that an unprivileged process can make a pipe hold.
+# No portable event tells that a process group has emptied, so we look: soon, then less often.
+FIRST_PAUSE, LONGEST_PAUSE = 0.001, 0.05
+KILL_SECONDS = 1.0  # For SIGKILL to act. Only a process stuck in the kernel, or not ours, needs it.
+
+
+@attrs.frozen(kw_only=True)
+class CommandResult:
+    """How a command ended.
+
+    Attributes:
+        exit_code: Its exit status, or minus the number of the signal that killed it.
+        output: Its standard output and error, interleaved as written. Bad UTF-8 is replaced.
+        truncated: Whether the middle of `output` was left out.
+    """
+
+    exit_code: int
+    output: str
+    truncated: bool = False
+
+
+async def run_command(
+    argv: Sequence[StrPath],
+    *,
+    cwd: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    progress: bool = True,
+    max_output_bytes: int | None = MAX_OUTPUT_BYTES,
+) -> CommandResult:
+    """Run a program, without a shell, input or terminal, and leave none of its processes behind.
+
+    When the program exits or this is cancelled, whatever still runs gets SIGTERM, and SIGKILL once
+    half of the remaining `grace` (5 seconds outside a reply) has passed. A process that starts its
+    own session, as a daemon does, is beyond reach: it is neither stopped nor waited for. Off Linux,
+    so is one that starts its own process group. Windows is not supported.
+
+    Args:
+        argv: The program and its arguments.
+        cwd: Its working directory.
+        env: Its whole environment. By default, ours.
+        progress: Whether, inside a tool, the output streams as that call's progress.
+        max_output_bytes: Longer output keeps its head and tail. `None` keeps it all.
+
+    Raises:
+        ToolError: The program could not be started. A non-zero exit status is not an error.
+    """
+    if isinstance(argv, str | bytes) or not isinstance(argv, Sequence) or not argv:
+        raise UsageError(
+            f"argv must be a list of a program and its arguments, not {argv!r:.99}."
+            " For a command line, pass ['sh', '-c', line]"
+        )
+    for argument in argv:
+        _check_path("each item of argv", argument)
+    _check_setting(cwd, env)
+    check_type("progress", progress, bool)
+    check_count("max_output_bytes", max_output_bytes, least=1, optional=True)
+    return await _Command(max_output_bytes, progress=progress).run(argv, cwd, env)
+
+
+def shell(
+    *,
+    permission: Permission = "ask",
+    cwd: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+) -> Tool:
+    """A tool named `shell`, which runs its one argument, `command`, with /bin/sh.
+
+    It is no sandbox: a command can do whatever this process can. A non-zero exit status makes an
+    error result, with the status and the output. `cwd`, `env` and stopping are as in
+    `run_command`; `permission` and `timeout` are as in `Tool`.
+    """
+    _check_setting(cwd, env)
+
+    async def run(command: str) -> str:
+        """Run a command with /bin/sh, and get its standard output and error.
+
+        Each call has a new shell, with no input and no terminal. Background processes are stopped
+        when the command ends.
+
+        Args:
+            command: The command line.
+        """
+        running = _Command(MAX_OUTPUT_BYTES, progress=True, remarks=True)
+        result = await running.run(["/bin/sh", "-c", command], cwd, env)
+        output = result.output or "(no output)"
+        if (code := result.exit_code) > 0:
+            raise ToolError(f"The command failed with exit status {code}.\n{output}")
+        if code < 0:
+            name = signal.strsignal(-code)
+            raise ToolError(f"The command was killed by signal {-code} ({name}).\n{output}")
+        return output
+
+    return tool(run, name="shell", permission=permission, timeout=timeout)
+
+
+def _check_path(name: str, value: object) -> None:
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{name} must be a string or a path, not {value!r:.99}")
+
+
+def _check_setting(cwd: StrPath | None, env: Mapping[str, str] | None) -> None:
+    if os.name != "posix":
+        raise UsageError("commands need POSIX process groups, which this system does not have")
+    if cwd is not None:
+        _check_path("cwd", cwd)
+    if env is not None:
+        check_type("env", env, Mapping)
+        for name, value in env.items():
+            check_type("each name in env", name, str)
+            check_type(f"env[{name!r}]", value, str)
+
+
+class _Command:
+    """One run. With `remarks`, its output ends with what a model should know beside it."""
+
+    _session: Session
+
+    def __init__(self, limit: int | None, *, progress: bool, remarks: bool = False) -> None:
+        self._limit = limit
+        self._remarks = remarks
+        self._call = current_call.get() if progress else None
+        self._output = Excerpt(limit)
+        self._size = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._at_end = False
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(
+        self, argv: Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None
+    ) -> CommandResult:
+        # The launch gate. Nothing yields between it and the `try` that answers for the process.
+        while trio.current_effective_deadline() <= trio.current_time():
+            await trio.lowlevel.checkpoint()
+        self._session = session = _start(argv, cwd, env)
+        with session.pipe:
+            try:
+                os.set_blocking(session.pipe.fileno(), False)
+                await self._read_until(session.leader_has_exited)
+                left_some = not session.is_empty()
+            finally:
+                try:
+                    await self._terminate()
+                finally:
+                    exit_code = await self._kill()
+                    self._read_the_rest()
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        assert exit_code is not None
+        if left_some:
+            self._remark("Its background processes were stopped when it ended.")
+        truncated = self._limit is not None and self._size > self._limit
+        if truncated:  # The reply may cut this again, and then counts only what it cut itself.
+            self._remark(f"It printed about {self._size} bytes in all.")
+        return CommandResult(exit_code=exit_code, output=str(self._output), truncated=truncated)
+
+    async def _terminate(self) -> None:
+        self._session.terminate()
+        with cleanup_scope() as scope:
+            # The rest is for what follows under the same deadline, such as storing the result.
+            scope.deadline = (trio.current_time() + scope.deadline) / 2
+            await self._read_until(self._session.is_empty)
+
+    async def _kill(self) -> int | None:
+        """Not bound by the grace, nor by trio's clock: dying takes real time, however little."""
+        session, give_up_at = self._session, time.monotonic() + KILL_SECONDS
+        try:
+            session.kill()
+            with trio.CancelScope(shield=True):
+                while not session.is_empty():
+                    if time.monotonic() > give_up_at:
+                        logger.warning("A process in session %d outlived SIGKILL", session.id)
+                        self._remark("One of its processes could not be killed.")
+                        break
+                    await trio.sleep(FIRST_PAUSE)
+                    session.kill()
+        finally:
+            exit_code = session.reap()
+        return exit_code
+
+    async def _read_until(self, done: Callable[[], bool]) -> None:
+        """The end of the pipe tells nothing: it can be closed early, or held by a daemon."""
+        pause = FIRST_PAUSE
+        while not done():
+            with trio.move_on_after(pause):
+                pause = min(2 * pause, LONGEST_PAUSE)
+                if self._at_end:
+                    await trio.sleep_forever()
+                await trio.lowlevel.wait_readable(self._session.pipe)
+                self._read(READ_BYTES)
+                pause = FIRST_PAUSE
+
+    def _read(self, size: int) -> None:
+        data = self._session.pipe.read(size)
+        if data is not None:
+            self._at_end = not data
+            self._add(self._decoder.decode(data))
+
+    def _read_the_rest(self) -> None:
+        """Take what the pipe holds, then see if it ends. No loop: a daemon may write for ever."""
+        self._read(PIPE_BYTES)
+        self._read(READ_BYTES)
+        self._add(self._decoder.decode(b"", final=True))
+        if not self._at_end:
+            self._remark("A process that it detached is beyond reach, and may still be running.")
+
+    def _remark(self, text: str) -> None:
+        if self._remarks:
+            self._add(f"\n[{text}]\n")
+
+    def _add(self, text: str) -> None:
+        self._size += len(text.encode())
+        self._output.add(text)
+        if self._call:
+            self._call.report(text)
+
+
+def _start(argv: Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None) -> Session:
+    try:
+        return Session(argv, cwd, env)
+    except (OSError, ValueError) as error:  # ValueError is for a null byte.
+        place = "" if cwd is None else f" in {os.fspath(cwd)!r}"
+        raise ToolError(f"Could not start {os.fspath(argv[0])!r}{place}: {error}") from error
