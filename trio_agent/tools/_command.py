@@ -58,6 +58,8 @@ async def run_command(
     own session, as a daemon does, is beyond reach: it is neither stopped nor waited for. Off Linux,
     so is one that starts its own process group. Windows is not supported.
 
+    Call it from an async tool: a stop does not reach what a thread runs by `trio.from_thread.run`.
+
     Args:
         argv: The program and its arguments.
         cwd: Its working directory.
