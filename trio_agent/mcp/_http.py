@@ -1,0 +1,64 @@
+"""The streamable HTTP transport: the SDK's, with a bound on closing."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+import trio
+from mcp.client.streamable_http import streamable_http_client
+
+from ..errors import UsageError
+from ._link import MAX_MESSAGE_BYTES
+
+CLOSE_SECONDS = 1  # For the server to hear that its session is over.
+
+
+class Http:
+    def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
+        try:
+            parsed = httpx2.URL(url)
+        except (httpx2.InvalidURL, TypeError) as error:
+            raise UsageError(f"the MCP server's URL is not valid: {error}") from None
+        if parsed.scheme not in ("http", "https") or not parsed.host:
+            raise UsageError("the MCP server's URL must begin with http:// or https:// and a host")
+        if not isinstance(headers, Mapping | None):
+            raise UsageError(f"headers must be a mapping, not a {type(headers).__name__}")
+        self._url, self._headers = url, dict(headers or {})
+        for name, value in self._headers.items():
+            # Refused here, because the HTTP library's error would quote the secret.
+            if not isinstance(value, str) or not re.fullmatch(r"([!-~]+([ \t]+[!-~]+)*)?", value):
+                raise UsageError(
+                    f"the header {name!r} must be a string of printable ASCII, with no space or"
+                    " line break around it"
+                )
+        self.name = str(parsed.copy_with(userinfo=b"", query=None, fragment=None))
+        self.trouble: str | None = None
+        self.last_words = ""
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        # The SDK's errors leave the status out. A GET is for a stream that servers need not offer.
+        if response.request.method == "POST":
+            status = f"it answered HTTP {response.status_code} {response.reason_phrase}"
+            self.trouble = status if response.is_error else None
+
+    @asynccontextmanager
+    async def open(self, on_lost: Callable[[], None]) -> AsyncIterator[Any]:
+        async with httpx2.AsyncClient(
+            headers=self._headers,
+            timeout=httpx2.Timeout(30, read=None),  # How long a call may take is the tool's affair.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+            event_hooks={"response": [self._note_status]},
+        ) as client:
+            with trio.CancelScope() as closing:
+                async with streamable_http_client(
+                    self._url,
+                    http_client=client,
+                    max_sse_event_size=MAX_MESSAGE_BYTES,
+                    keep_open_on_network_error=True,
+                ) as streams:
+                    try:
+                        yield streams
+                    finally:
+                        closing.deadline = trio.current_time() + CLOSE_SECONDS

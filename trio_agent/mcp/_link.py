@@ -1,0 +1,158 @@
+"""One session with a server, from connecting to closing.
+
+The SDK's cleanup shields itself for seconds at a time. So all of its code runs in tasks of its
+own, and a caller only ever waits for an event, which it can stop doing at once.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, Protocol
+
+import outcome
+import trio
+from mcp import Client, types
+from mcp.shared.dispatcher import ProgressFnT
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+START_SECONDS = 60  # Generous, because launchers such as npx download the server first.
+FLUSH_SECONDS = 0.25  # For the cancellations of the last calls to go out.
+MAX_MESSAGE_BYTES = 64 * 2**20
+
+
+class Endpoint(Protocol):
+    """A transport, used once.
+
+    Attributes:
+        name: What the user knows the server by. It holds no credentials.
+        trouble: What went wrong, if the transport knows better than the SDK's error does.
+        last_words: The end of the server's own log. For the user, not for the model.
+    """
+
+    name: str
+    trouble: str | None
+    last_words: str
+
+    def open(self, on_lost: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
+        """The SDK's pair of streams. Never cancelled from outside, so it bounds its own waits."""
+
+
+class Lost(Exception):
+    """The session ended during a call."""
+
+
+class Link:
+    """Connects as soon as it is made.
+
+    Attributes:
+        settled: Set once there are `tools`, or else a `failure`, perhaps caused by `error`.
+        retired: Whether it takes no more calls.
+        ended: Whether nothing of it is left.
+    """
+
+    def __init__(self, endpoint: Endpoint, nursery: trio.Nursery) -> None:
+        self.endpoint = endpoint
+        self.settled = trio.Event()
+        self.tools: list[types.Tool] = []
+        self.failure: str | None = None
+        self.error: BaseException | None = None
+        self.retired = self.ended = False
+        self._nursery = nursery
+        self._client: Client | None = None
+        self._scope = trio.CancelScope()
+        self._calls: set[trio.CancelScope] = set()
+        nursery.start_soon(self._run, name=f"MCP server {endpoint.name}")
+
+    def close(self) -> None:
+        for call in self._calls:
+            call.cancel()
+        self._scope.deadline = min(self._scope.deadline, trio.current_time() + FLUSH_SECONDS)
+        self._retire()
+
+    def _retire(self) -> None:
+        """End once the calls have: over HTTP, one can lose its connection while others go on."""
+        self.retired = True
+        if not self._calls:
+            self._scope.cancel()
+
+    async def _run(self) -> None:
+        try:
+            # A cancelled block still has to tell the server to stop its calls, and then to exit.
+            with trio.CancelScope(shield=True):
+                async with self.endpoint.open(self._retire) as streams:
+                    with self._scope:
+                        await self._serve(streams)
+        except Exception as error:
+            self.error = error
+            while isinstance(self.error, ExceptionGroup):
+                self.error = self.error.exceptions[0]
+        finally:
+            self.retired = self.ended = True
+            if not self.settled.is_set():
+                self.failure = self._explain(self.error)
+                self.settled.set()
+
+    async def _serve(self, streams: Any) -> None:
+        # A result that strays from its schema is still the result of work done.
+        client = Client(nullcontext(streams), cache=None, validate_tool_results=False)
+        with trio.move_on_after(START_SECONDS) as starting:
+            async with client:
+                self.tools = await _list_tools(client)
+                starting.deadline = float("inf")
+                self._client = client
+                self.settled.set()
+                await trio.sleep_forever()
+        raise TimeoutError(f"it did not list its tools within {START_SECONDS} s")
+
+    def _explain(self, error: BaseException | None) -> str:
+        if self.endpoint.trouble:
+            return self.endpoint.trouble
+        if error is None:
+            return "the connection closed"
+        if isinstance(error, ConnectionClosedError) and str(error.__cause__ or ""):
+            return str(error.__cause__)
+        return str(error) or type(error).__name__
+
+    async def call(
+        self, name: str, arguments: dict[str, Any], on_progress: ProgressFnT
+    ) -> types.CallToolResult:
+        client, scope, done = self._client, trio.CancelScope(shield=True), trio.Event()
+        assert client is not None
+        result: outcome.Outcome[types.CallToolResult] = outcome.Error(Lost("we closed it"))
+
+        async def request() -> None:
+            nonlocal result
+            try:
+                with scope:  # When this is cancelled, the SDK tells the server.
+                    value = await client.call_tool(name, arguments, progress_callback=on_progress)
+                    result = outcome.Value(value)
+            except (ConnectionClosedError, SessionNotFoundError) as error:
+                self.retired = True
+                result = outcome.Error(Lost(self._explain(error)))
+            except Exception as error:
+                result = outcome.Error(error)
+            finally:
+                done.set()
+                self._calls.remove(scope)
+                if self.retired:
+                    self._retire()
+
+        self._calls.add(scope)
+        self._nursery.start_soon(request, name=f"MCP call {name}")
+        try:
+            await done.wait()
+        finally:
+            scope.cancel()
+        return result.unwrap()
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    cursor, seen = None, set()
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+        if cursor in seen:
+            raise ValueError("the pages of its list of tools go round in a circle")
+        seen.add(cursor)

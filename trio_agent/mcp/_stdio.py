@@ -1,0 +1,215 @@
+"""The stdio transport.
+
+The SDK has one, but it leaves the children of a server that exits by itself, and does not notice
+a crash while one of them holds the pipe. It is used on Windows, where its job objects end them.
+"""
+
+import json
+import logging
+import math
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import trio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp import StdioServerParameters, stdio_client, types
+from mcp.client.stdio import get_default_environment
+from mcp.shared.message import SessionMessage
+
+from ..errors import UsageError
+from ._link import MAX_MESSAGE_BYTES
+
+logger = logging.getLogger("trio_agent.mcp")
+
+EXIT_SECONDS = 1  # For the server to exit when its input ends, and again when it is terminated.
+KILL_SECONDS = 0.25  # For the killed to let go of the pipes. One that left the group never does.
+
+
+class Stdio:
+    def __init__(
+        self,
+        argv: Sequence[str | os.PathLike[str]],
+        env: Mapping[str, str] | None,
+        cwd: str | os.PathLike[str] | None,
+    ) -> None:
+        is_list = isinstance(argv, Sequence) and not isinstance(argv, str)
+        if not is_list or not argv or not all(isinstance(x, str | os.PathLike) for x in argv):
+            raise UsageError(
+                "argv must be a list of the program and its arguments, as strings or paths."
+                " shlex.split() makes one of a command line"
+            )
+        if env is not None and not (
+            isinstance(env, Mapping) and all(isinstance(x, str) for x in (*env, *env.values()))
+        ):
+            raise UsageError("env must be a mapping of strings to strings")
+        self._argv = [os.fspath(argument) for argument in argv]
+        self._env = {**get_default_environment(), **(env or {})}
+        self._cwd = cwd
+        self._has_spoken = self._killed = False
+        self._ending = trio.Event()
+        self._output_ended = trio.Event()
+        self._log_ended = trio.Event()
+        self.name = repr(self._argv[0])
+        self.trouble: str | None = None
+        self.last_words = ""
+
+    def open(self, on_lost: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
+        if sys.platform == "win32":
+            command, *args = self._argv
+            cwd = None if self._cwd is None else os.fspath(self._cwd)
+            server = StdioServerParameters(command=command, args=args, env=self._env, cwd=cwd)
+            return stdio_client(server)
+        return self._open(on_lost)
+
+    @asynccontextmanager
+    async def _open(self, on_lost: Callable[[], None]) -> AsyncIterator[Any]:
+        to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
+        # Unbounded, so that no sender ever waits for a server that has stopped reading.
+        outgoing, from_client = anyio.create_memory_object_stream[SessionMessage](math.inf)
+        with to_client, incoming, outgoing, from_client:
+            async with self._process() as process, trio.open_nursery() as nursery:
+                stopped = trio.Event()
+
+                async def supervise() -> None:
+                    try:
+                        await self._ending.wait()
+                        on_lost()
+                        outgoing.close()
+                        await self._stop(process)
+                        # Only now do its calls fail, when nothing is working on them any more.
+                        to_client.close()
+                    finally:
+                        stopped.set()
+
+                nursery.start_soon(supervise)
+                nursery.start_soon(self._watch, process)
+                nursery.start_soon(self._read, process, to_client)
+                nursery.start_soon(self._write, process, from_client)
+                nursery.start_soon(self._log, process)
+                try:
+                    yield incoming, outgoing
+                finally:
+                    incoming.close()
+                    self._ending.set()
+                    await stopped.wait()
+                    nursery.cancel_scope.cancel()
+
+    @asynccontextmanager
+    async def _process(self) -> AsyncIterator[trio.Process]:
+        process = await trio.lowlevel.open_process(
+            self._argv,
+            env=self._env,
+            cwd=self._cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # A group to signal, and out of reach of the terminal's Ctrl-C.
+        )
+        try:
+            yield process
+        finally:
+            if not self._killed:  # Ctrl-C struck in one of our tasks.
+                self._kill(process)
+            for pipe in (process.stdin, process.stdout, process.stderr):
+                assert pipe is not None
+                await trio.aclose_forcefully(pipe)
+            with trio.move_on_after(EXIT_SECONDS):
+                await process.wait()
+
+    async def _stop(self, process: trio.Process) -> None:
+        # A server that is still starting has nothing to finish, and is not reading.
+        starting = not self._has_spoken and not self._output_ended.is_set()
+        with trio.move_on_after(0 if starting else EXIT_SECONDS):
+            await process.wait()
+        if (status := process.returncode) and self.trouble is None:
+            how = (
+                f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+            )
+            self.trouble = f"it {how}"
+        _signal_group(process, signal.SIGTERM)
+        await self._wait_for_all(process, EXIT_SECONDS)
+        self._kill(process)
+        await self._wait_for_all(process, KILL_SECONDS)
+
+    def _kill(self, process: trio.Process) -> None:
+        _signal_group(process, signal.SIGKILL)
+        self._killed = True  # Once is enough, and the id may come to be someone else's.
+
+    async def _wait_for_all(self, process: trio.Process, seconds: float) -> None:
+        """We cannot wait for its children, but we can for the pipes that they inherited."""
+        with trio.move_on_after(seconds):
+            await process.wait()
+            await self._output_ended.wait()
+            await self._log_ended.wait()
+
+    async def _watch(self, process: trio.Process) -> None:
+        await process.wait()
+        self._ending.set()
+
+    async def _read(
+        self, process: trio.Process, to_client: MemoryObjectSendStream[SessionMessage]
+    ) -> None:
+        assert process.stdout is not None
+        pending = bytearray()
+        async for chunk in process.stdout:
+            self._has_spoken = True
+            pending += chunk
+            if b"\n" in chunk:
+                *lines, pending = pending.split(b"\n")
+                for message in filter(None, map(self._parse, lines)):
+                    # Keep reading once the client has gone: a server stuck writing cannot exit.
+                    with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                        await to_client.send(message)
+            if len(pending) > MAX_MESSAGE_BYTES:
+                self.trouble = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB"
+                self._ending.set()
+                pending.clear()
+        self._output_ended.set()
+        self._ending.set()
+
+    def _parse(self, line: bytearray) -> SessionMessage | None:
+        value = None
+        try:
+            # The SDK's own parser refuses half a surrogate pair, which JavaScript readily sends.
+            value = json.loads(line.decode(errors="replace"))
+            return SessionMessage(types.jsonrpc_message_adapter.validate_python(value))
+        except (ValueError, RecursionError):
+            logger.info("MCP server %s printed %r", self.name, bytes(line[:1000]))
+        match value:
+            case {"id": int(id), **rest} if "method" not in rest and not isinstance(id, bool):
+                # Or the call would wait for ever.
+                error = types.ErrorData(code=types.PARSE_ERROR, message="Malformed response")
+                return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=error))
+        return None
+
+    async def _write(
+        self, process: trio.Process, from_client: MemoryObjectReceiveStream[SessionMessage]
+    ) -> None:
+        assert process.stdin is not None
+        with suppress(trio.BrokenResourceError):
+            async for item in from_client:
+                value = item.message.model_dump(mode="json", by_alias=True, exclude_unset=True)
+                await process.stdin.send_all(json.dumps(value).encode() + b"\n")
+        await process.stdin.aclose()
+        self._ending.set()
+
+    async def _log(self, process: trio.Process) -> None:
+        assert process.stderr is not None
+        tail = ""
+        async for chunk in process.stderr:
+            text = chunk.decode(errors="replace")
+            logger.info("MCP server %s logged %r", self.name, text)
+            tail = (tail + text)[-500:]
+            self.last_words = tail.strip()
+        self._log_ended.set()
+
+
+def _signal_group(process: trio.Process, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
+        os.killpg(process.pid, number)

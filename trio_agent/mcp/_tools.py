@@ -1,0 +1,121 @@
+"""`stdio_tools` and `http_tools`."""
+
+import functools
+import os
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Literal, TypeAlias
+
+import trio
+
+from .. import Tool, ToolContext
+from ..errors import UsageError
+from ._connection import Connection
+from ._http import Http
+from ._link import Endpoint
+from ._mapping import valid_names
+from ._stdio import Stdio
+
+Decision: TypeAlias = Literal["allow", "ask", "deny"]
+Permission: TypeAlias = Decision | Callable[[ToolContext[Any]], Decision | Awaitable[Decision]]
+
+
+def stdio_tools(
+    argv: Sequence[str | os.PathLike[str]],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    prefix: str = "",
+    permission: Permission = "ask",
+    concurrent: bool = False,
+    timeout: float | None = None,
+) -> AbstractAsyncContextManager[list[Tool]]:
+    """Run an MCP server for the length of an `async with` block, which gets its tools.
+
+    However the block is left, the server's input is closed; its process group is terminated
+    within a second, and killed within another. What the server writes to stderr is logged to
+    `trio_agent.mcp`, at level INFO.
+
+    Args:
+        argv: The program and its arguments. No shell is involved.
+        env: Its environment, on top of a few harmless variables such as PATH and HOME. The rest
+            of ours, with any API keys, is not passed on.
+        cwd: Its working directory.
+        prefix: Tells servers apart: with "git" or "git_", the tool `log` is named `git_log`.
+        permission: As in `Tool`, for each tool.
+        concurrent: Likewise.
+        timeout: Likewise.
+
+    Raises:
+        AgentError: The server could not be started, or did not list its tools within a minute.
+    """
+    endpoint = functools.partial(Stdio, argv, env, cwd)
+    return _open(endpoint, prefix, permission=permission, concurrent=concurrent, timeout=timeout)
+
+
+def http_tools(
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    prefix: str = "",
+    permission: Permission = "ask",
+    concurrent: bool = False,
+    timeout: float | None = None,
+) -> AbstractAsyncContextManager[list[Tool]]:
+    """Connect to a streamable HTTP MCP server for an `async with` block, which gets its tools.
+
+    `headers` go with every request. The other options are those of `stdio_tools`.
+
+    Raises:
+        AgentError: The server could not be reached, or did not list its tools within a minute.
+    """
+    endpoint = functools.partial(Http, url, headers)
+    return _open(endpoint, prefix, permission=permission, concurrent=concurrent, timeout=timeout)
+
+
+@asynccontextmanager
+async def _open(
+    endpoint: Callable[[], Endpoint], prefix: str, **options: Any
+) -> AsyncIterator[list[Tool]]:
+    if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z0-9_-]{0,48}", prefix):
+        raise UsageError(
+            f"prefix must be up to 48 letters, digits, underscores and hyphens, not {prefix!r}"
+        )
+    if prefix[-1:].isalnum():
+        prefix += "_"
+    # Have the options checked before a server is started.
+    Tool.from_schema("check", repr, description="", parameters={}, **options)
+    await trio.lowlevel.checkpoint_if_cancelled()
+
+    raised: BaseException | None = None
+    try:
+        async with trio.open_nursery() as nursery:
+            connection = Connection(endpoint, nursery)
+            try:
+                listed = {tool.name: tool for tool in await connection.list_tools()}
+                yield [
+                    Tool.from_schema(
+                        name,
+                        functools.partial(connection.call, original),
+                        description=listed[original].description or listed[original].title or "",
+                        # Some providers refuse an object that has no "properties".
+                        parameters={"properties": {}, **listed[original].input_schema},
+                        **options,
+                    )
+                    for original, name in valid_names(list(listed), prefix).items()
+                ]
+            except BaseException as error:  # Raised below: the nursery would wrap it in a group.
+                raised = error
+            connection.close()
+            nursery.cancel_scope.shield = True  # Closing is bounded.
+    except BaseExceptionGroup as group:  # Ctrl-C, which struck in one of the connection's tasks.
+        raised = group.split(trio.Cancelled)[1] or group
+        while isinstance(raised, BaseExceptionGroup):
+            raised = raised.exceptions[0]
+    try:
+        if raised is not None:
+            raise raised
+    finally:
+        del raised  # Or the exception's traceback would keep this frame, and the frame it.
+    await trio.lowlevel.checkpoint_if_cancelled()
