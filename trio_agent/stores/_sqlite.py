@@ -10,7 +10,7 @@ from .._checks import check_seconds
 from .._records import VERSION, check_version
 from ..errors import FormatError, StoreError, UsageError
 from ._presence import Presence, is_present
-from ._threaded import ThreadedStore
+from ._threaded import ThreadedStore, check_whole
 
 _SCHEMA = (
     "CREATE TABLE trio_agent_format (version INTEGER NOT NULL)",
@@ -150,8 +150,7 @@ class _Database:
                 " ORDER BY position",
                 (conversation_id, start),
             ).fetchall()
-        if len(rows) != max(length - start, 0):
-            raise FormatError(f"conversation {conversation_id!r} is damaged: records are missing")
+        check_whole(conversation_id, rows, length - start)
         return [row[0] for row in rows]
 
     def _live_reply(self, db: sqlite3.Connection, conversation_id: str) -> str | None:

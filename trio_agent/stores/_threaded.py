@@ -1,8 +1,9 @@
 """The trio side of a store whose database driver blocks."""
 
 import contextlib
+import math
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, Self, TypeVar
 
@@ -11,7 +12,7 @@ import trio
 from .._checks import check_id
 from .._grace import cleanup_scope
 from .._store import Lease, Store
-from ..errors import ConversationBusy, StoreError, UsageError
+from ..errors import ConversationBusy, FormatError, StoreError, UsageError
 
 T = TypeVar("T")
 
@@ -36,7 +37,10 @@ class Database(Protocol):
         """False if the lease is lost, or `start` is not the conversation's length."""
 
     def poll(self, tokens: Sequence[str]) -> Mapping[str, bool]:
-        """For each of these leases that is still held, whether it has been asked to stop."""
+        """For each of these leases that is still held, whether it has been asked to stop.
+
+        Where leases expire, this renews them.
+        """
 
 
 class ThreadedStore(Store):
@@ -46,10 +50,18 @@ class ThreadedStore(Store):
     what lets a lease be released however little time is left.
     """
 
-    def __init__(self, database: Database, *, threads: int, poll_every: float) -> None:
+    def __init__(
+        self,
+        database: Database,
+        *,
+        threads: int,
+        poll_every: float,
+        lease_timeout: float = math.inf,
+    ) -> None:
         self._database = database
         self._threads = threads
         self._poll_every = poll_every
+        self._lease_timeout = lease_timeout
         self._executor: ThreadPoolExecutor | None = None
         self._leases: dict[str, _Lease] = {}
         self._has_leases = trio.lowlevel.ParkingLot()
@@ -133,7 +145,7 @@ class ThreadedStore(Store):
                 while not self._leases:
                     await self._has_leases.park()
                 await self._wait_for_news()
-                leases = dict(self._leases)
+                leases, asked_at = dict(self._leases), trio.current_time()
                 try:
                     held = await self._call(self._database.poll, list(leases))
                 except Exception:  # The next write will report it, if it lasts.
@@ -141,7 +153,9 @@ class ThreadedStore(Store):
                 for token, lease in leases.items():
                     if token not in held:
                         lease.lose("another process has taken it over")
-                    elif held[token]:
+                        continue
+                    lease.expires = asked_at + self._lease_timeout
+                    if held[token]:
                         lease.news.set()
 
     async def _wait_for_news(self) -> None:
@@ -155,6 +169,7 @@ class _Lease(Lease):
         self.token = secrets.token_hex(16)
         self.job: Future[bool] | None = None  # The latest, which the release has to follow.
         self.news = trio.Event()
+        self.expires = trio.current_time() + store._lease_timeout  # At the earliest.
         self._loss: str | None = None
 
     def lose(self, why: str) -> None:
@@ -163,18 +178,21 @@ class _Lease(Lease):
 
     async def append(self, start: int, records: Sequence[str]) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        if self._loss is None:
-            database = self._store._database
-            self.job = self._store._submit(database.append, self._id, self.token, start, records)
-            if await _wait(self.job):
-                return
-        raise StoreError(
-            self._loss
-            or f"conversation {self._id!r} was not written: its lease is lost, or it has changed"
-        )
+        # Tried even if we fear it lost: only the database knows, and it does the fencing.
+        database = self._store._database
+        self.job = self._store._submit(database.append, self._id, self.token, start, records)
+        if not await _wait(self.job):
+            raise StoreError(
+                f"conversation {self._id!r} was not written: its lease is lost, or it has changed"
+            )
 
     async def watch(self) -> None:
-        await self.news.wait()
+        while not self.news.is_set() and trio.current_time() < self.expires:
+            with trio.move_on_at(self.expires):
+                await self.news.wait()
+        await trio.lowlevel.checkpoint()
+        if not self.news.is_set():
+            self.lose("it could not be renewed in time")
         if self._loss:
             raise StoreError(self._loss)
 
@@ -206,6 +224,11 @@ async def _wait(future: Future[T]) -> T:
     future.add_done_callback(wake)
     await done.wait()
     return future.result()
+
+
+def check_whole(conversation_id: str, records: Sized, expected: float) -> None:
+    if len(records) != max(expected, 0):
+        raise FormatError(f"conversation {conversation_id!r} is damaged: records are missing")
 
 
 def _busy(conversation_id: str) -> ConversationBusy:

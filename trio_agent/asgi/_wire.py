@@ -1,0 +1,69 @@
+"""The JSON form of events. docs/serving.md describes it, and clients rely on it."""
+
+import functools
+import json
+import re
+from typing import Any
+
+import attrs
+
+from .. import Pending, ReplyResult, ToolCall, ToolResult, Usage, errors, events
+
+
+def frame(event: events.Event, result: ReplyResult[Any] | None) -> bytes:
+    """One server-sent event. `result` goes with the reply's own `ReplyEnded`."""
+    data = _event(event)
+    if result is not None:
+        data |= {
+            "finish_reason": result.finish_reason,
+            "usage": _value(result.usage),
+            "pending": [_value(pending) for pending in result.pending],
+            "error": result.error and error_code(result.error),
+        }
+    return b"data: %s\n\n" % json.dumps(data, separators=(",", ":")).encode()
+
+
+def error_code(error: BaseException) -> str:
+    """The kind of an error. Its message is for the operator, so no client gets it."""
+    kinds = (kind.__name__ for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    return _snake_case(next(kinds, "InternalError"))
+
+
+def _event(event: events.Event) -> dict[str, Any]:
+    fields = attrs.asdict(event, recurse=False)
+    return {"type": _snake_case(type(event).__name__)} | {k: _value(v) for k, v in fields.items()}
+
+
+def _value(value: object) -> object:
+    match value:
+        case events.Event():
+            return _event(value)
+        case ToolCall():  # Without its provider's data.
+            return {"id": value.id, "name": value.name, "arguments": value.arguments}
+        case ToolResult():
+            return {
+                "call_id": value.call_id,
+                "status": value.status,
+                "output": value.output,
+                "started": value.started,
+                "attachments": [
+                    {"media_type": a.media_type, "name": a.name} for a in value.attachments
+                ],
+            }
+        case Pending():
+            return {
+                "id": value.id,
+                "call": _value(value.call),
+                "kind": value.kind,
+                "rule": value.rule,
+            }
+        case Usage():
+            return {**attrs.asdict(value), "total_tokens": value.total_tokens}
+        case BaseException():
+            return error_code(value)
+    return value
+
+
+@functools.cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower()
