@@ -1,0 +1,51 @@
+"""Signals as cancellations: Ctrl-C cancels what is going on, SIGTERM and SIGHUP everything."""
+
+import contextlib
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+
+import trio
+
+from ._screen import Screen
+
+
+class Signals:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._everything = self._current = trio.CancelScope()
+        self._status = 0
+
+    async def run(self, main: Callable[[], Awaitable[int]]) -> int:
+        """Returns the exit status: that of `main`, or a shell's for the signal that ended it."""
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+            numbers.append(signal.SIGHUP)
+        with trio.open_signal_receiver(*numbers) as received:
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._watch, received)
+                    with self._everything:
+                        status = await main()
+                    nursery.cancel_scope.cancel()
+            except BaseExceptionGroup as group:
+                raise group.exceptions[0] from None  # Only `main` raises.
+        return self._status or status
+
+    async def _watch(self, received: AsyncIterator[int]) -> None:
+        async for number in received:
+            if number == signal.SIGINT and self._screen.is_terminal:
+                self._screen.echoed("^C")
+            scope = self._current if number == signal.SIGINT else self._everything
+            if scope is self._everything:
+                self._status = 128 + number
+            scope.cancel()
+
+    @contextlib.contextmanager
+    def until_ctrl_c(self) -> Iterator[None]:
+        """Ctrl-C cancels this block, and not the program."""
+        outer = self._current
+        try:
+            with trio.CancelScope() as self._current:
+                yield
+        finally:
+            self._current = outer

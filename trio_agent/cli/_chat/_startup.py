@@ -1,0 +1,107 @@
+"""From the flags to a session."""
+
+import argparse
+import contextlib
+import os
+import secrets
+import sys
+import time
+from pathlib import Path
+
+import trio
+
+from ... import Agent, AgentError, Tool
+from ...errors import StoreError, UsageError
+from ...stores import SQLiteStore
+from ...tools import shell
+from . import PROTOCOLS, Model
+from ._errors import report
+from ._escaping import one_line
+from ._keyboard import Keyboard
+from ._screen import Screen, open_screen
+from ._session import Session
+from ._signals import Signals
+from ._toolbox import connect, import_tools
+from ._transcript import Transcript
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with open_screen() as screen:
+        try:
+            if arguments.list:
+                return trio.run(_list, _store(arguments.db), screen)
+            model = PROTOCOLS[arguments.protocol](arguments.model, base_url=arguments.base_url)
+            tools = [each for spec in arguments.tools for each in import_tools(spec)]
+            if arguments.shell:
+                tools.append(shell())
+            prompt, signals = _prompt(arguments.prompt, screen), Signals(screen)
+            return trio.run(
+                signals.run, lambda: _chat(arguments, prompt, model, tools, screen, signals)
+            )
+        except AgentError as error:
+            return report(error, screen)
+
+
+def _prompt(given: str | None, screen: Screen) -> str | None:
+    """The one prompt to answer, or None to ask the user for many."""
+    if given is None and not os.isatty(0):
+        given = sys.stdin.buffer.read().decode(errors="replace")
+    if given is None and not screen.is_terminal:
+        raise UsageError("stderr is not a terminal: give a prompt, as an argument or on stdin")
+    if given is not None and not given.strip():
+        raise UsageError("the prompt is blank")
+    return given
+
+
+def _store(path: str | None) -> SQLiteStore:
+    if path is not None:
+        return SQLiteStore(path)
+    folder = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "trio-agent")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StoreError(f"{error} (name another database with --db)") from error
+    return SQLiteStore(folder / "chats.db")
+
+
+async def _list(store: SQLiteStore, screen: Screen) -> int:
+    async with store:
+        for name in await store.list():
+            try:
+                conversation = await store.load(name)
+            except StoreError as error:  # One damaged conversation must not hide the others.
+                about = f"(unreadable) {error}"
+            else:
+                about = "(needs approval) " if conversation.pending else ""
+                about += next((message.text for message in conversation.messages), "")
+            screen.answer(f"{name}\t{one_line(about, 60)}")
+    return 0
+
+
+async def _chat(
+    arguments: argparse.Namespace,
+    prompt: str | None,
+    model: Model,
+    tools: list[Tool],
+    screen: Screen,
+    signals: Signals,
+) -> int:
+    name = arguments.conversation
+    if name is None:
+        name = f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}"
+    async with model, _store(arguments.db) as store, contextlib.AsyncExitStack() as servers:
+        conversation = await store.load(name)
+        transcript = Transcript(screen)
+        agent = Agent(
+            model,
+            tools=[*tools, *await connect(arguments.mcp, servers)],
+            instructions=arguments.instructions,
+            observers=[transcript],
+        )
+        keyboard = Keyboard(screen) if os.isatty(0) and screen.is_terminal else None
+        session = Session(agent, conversation, screen, keyboard, signals)
+        if prompt is not None:
+            return await session.once(prompt)
+        screen.line(f"Conversation {name}. Ctrl-C stops a reply, Ctrl-D exits.", "dim")
+        transcript.recall(conversation.messages)
+        return await session.converse()

@@ -1,0 +1,50 @@
+"""The tools that `--tools` and `--mcp` name."""
+
+import contextlib
+import importlib
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+
+from ... import AgentError, Tool, tool
+from ...errors import UsageError
+
+
+def import_tools(spec: str) -> list[Tool]:
+    module, _, name = spec.partition(":")
+    if not (module and name):
+        raise UsageError(f"--tools takes MODULE:NAME, such as my_tools:search, not {spec!r}")
+    if os.getcwd() not in sys.path:  # An installed script does not look there.
+        sys.path.insert(0, os.getcwd())
+    try:
+        found = getattr(importlib.import_module(module), name)
+        items = found if isinstance(found, list | tuple) else [found]
+        return [item if isinstance(item, Tool) else tool(item) for item in items]
+    except Exception as error:  # The module is the user's, and may raise anything.
+        raise UsageError(f"--tools {spec}: {type(error).__name__}: {error}") from error
+
+
+async def connect(servers: Sequence[str], stack: contextlib.AsyncExitStack) -> list[Tool]:
+    """The servers' tools, which work until `stack` closes."""
+    tools: list[Tool] = []
+    for number, server in enumerate(servers, 1):
+        prefix = f"mcp{number}_" if len(servers) > 1 else ""
+        try:
+            from ... import mcp
+
+            if server.startswith(("http://", "https://")):
+                connection = mcp.http_tools(server, prefix=prefix)
+            else:
+                connection = mcp.stdio_tools(_split(server), prefix=prefix)
+            tools += await stack.enter_async_context(connection)
+        except ImportError as error:
+            raise AgentError("--mcp needs the MCP SDK: pip install 'trio-agent[mcp]'") from error
+    return tools
+
+
+def _split(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise UsageError(f"--mcp {command}: {error}") from None
