@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from trio_agent import Agent
+from trio_agent.cli import main
 
 from ...models.support import delta, sse
 from .support import breaks_off, calls, says, statuses, stored
@@ -147,3 +149,22 @@ def test_without_rich_only_chat_fails():
     process = subprocess.run([sys.executable, "-c", code, "chat", "--list"], capture_output=True)
     assert process.returncode == 1
     assert process.stderr == b"trio-agent: chat needs rich: pip install 'trio-agent[cli]'\n"
+
+
+def test_a_closed_stdin_is_a_blank_prompt(server, monkeypatch, capfd):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert main(server.argv) == 2
+    assert capfd.readouterr().err == "trio-agent: the prompt is blank\n"
+
+
+def test_a_stdout_that_cannot_be_written_gets_one_line(server, run):
+    server.script.append(says("Kept"))
+    Path("out").touch()
+    with open("out") as read_only, open(os.dup(1), "w") as original:
+        os.dup2(read_only.fileno(), 1)
+        try:
+            status, _, err = run(*server.argv, "Hi")
+        finally:
+            os.dup2(original.fileno(), 1)
+    assert (status, err.count("\n"), stored().messages[-1].text) == (1, 1, "Kept")
+    assert "cannot write to stdout" in err

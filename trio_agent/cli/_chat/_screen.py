@@ -8,6 +8,7 @@ from typing import TextIO
 
 from rich.console import Console
 
+from ... import AgentError
 from ._escaping import harmless
 
 
@@ -23,7 +24,12 @@ class Screen:
         self.streams_answers = self.is_terminal and stdout.isatty()
 
     def answer(self, text: str) -> None:
-        print(harmless(text).removesuffix("\n"), file=self._stdout, flush=True)
+        try:
+            print(harmless(text).removesuffix("\n"), file=self._stdout, flush=True)
+        except BrokenPipeError:
+            raise  # As with `| head`, which needs no message.
+        except OSError as error:
+            raise AgentError(f"cannot write to stdout: {error}") from error
 
     def write(self, text: str, style: str | None = None) -> None:
         if not (text := harmless(text)):

@@ -42,10 +42,14 @@ def run(arguments: argparse.Namespace) -> int:
             return report(error, screen)
 
 
+def _can_type() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()  # It is None if it was closed.
+
+
 def _prompt(given: str | None, screen: Screen) -> str | None:
     """The one prompt to answer, or None to ask the user for many."""
-    if given is None and not os.isatty(0):
-        given = sys.stdin.buffer.read().decode(errors="replace")
+    if given is None and not _can_type():
+        given = sys.stdin.buffer.read().decode(errors="replace") if sys.stdin else ""
     if given is None and not screen.is_terminal:
         raise UsageError("stderr is not a terminal: give a prompt, as an argument or on stdin")
     if given is not None and not given.strip():
@@ -98,7 +102,7 @@ async def _chat(
             instructions=arguments.instructions,
             observers=[transcript],
         )
-        keyboard = Keyboard(screen) if os.isatty(0) and screen.is_terminal else None
+        keyboard = Keyboard(screen) if _can_type() and screen.is_terminal else None
         session = Session(agent, conversation, screen, keyboard, signals)
         if prompt is not None:
             return await session.once(prompt)
