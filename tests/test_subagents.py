@@ -198,3 +198,43 @@ async def test_a_slow_reader_gets_a_childs_text_joined_and_in_order(autojump_clo
         return "".join(getattr(event, "text", f"<{type(event).__name__}>") for event in seen)
 
     assert flat(read) == flat(child.seen)
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"), [("ask", Approve()), ("ask", Deny()), ("pick", Provide(1))]
+)
+async def test_any_answer_resumes_the_same_reply_of_the_child(name, answer):
+    child = asking(Turn(calls=[call("a", name)]), Turn(text="fine"))
+    parent = above(child)
+    [pending] = (await parent.agent.run("hi", conversation := Conversation())).pending
+    await parent.agent.run(Answers({pending.id: answer}), conversation)
+    assert [m.role for m in child.model.requests[1].messages] == ["user", "assistant", "tool"]
+    assert len({event.reply_id for event in inside(parent.seen)}) == 1
+
+
+async def test_a_child_that_is_cut_short_counts_against_the_limit_too(autojump_clock):
+    child = Rig(*[Turn(usage=Usage(input_tokens=5000), hang=True)] * 2)
+    helper = child.agent.as_tool(name="helper", description="", timeout=1)
+    turn = Turn(calls=[delegate("h"), delegate("i")], usage=TEN)
+    with pytest.raises(LimitExceeded):
+        await Rig(turn, tools=[helper], limits=Limits(total_tokens=100)).agent.run("hi")
+    assert len(child.model.requests) == 1
+
+
+@pytest.mark.parametrize("change", ["denied", "replaced", "removed"])
+async def test_a_sub_agent_that_may_not_resume_still_gets_a_true_result(change):
+    child = asking(Turn(calls=[call("a"), call("b", "ask")]))
+    [pending] = (await above(child).agent.run("hi", conversation := Conversation())).pending
+    tools = {
+        "denied": [child.agent.as_tool(name="helper", description="", permission="deny")],
+        "replaced": [Tool.external("helper", description="")],
+        "removed": [],
+    }[change]
+    await Rig(Turn(), tools=tools).agent.run(Answers({pending.id: Approve()}), conversation)
+    result = conversation.tool_results["h"]
+    assert (result.status in ("interrupted", "error"), result.started, child.asked) == (
+        True,
+        True,
+        [],
+    )
+    assert "result of a" in result.output

@@ -153,7 +153,7 @@ class Agent(Settings):
         async def delegate(prompt: str, context: ToolContext[Any]) -> object:
             return await run_subagent(self, prompt, context)
 
-        return tool(
+        plain = tool(
             delegate,
             name=self.name if name is None else name,
             description=description,
@@ -161,6 +161,7 @@ class Agent(Settings):
             timeout=timeout,
             permission=permission,
         )
+        return attrs.evolve(plain, delegates=True)
 
 
 def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:

@@ -8,10 +8,11 @@ import trio
 from . import events
 from ._draft import Draft
 from ._feed import Feed
+from ._gate import is_stopped
 from ._messages import ToolCall
 from ._model import PAUSE, Chunk, Counts, Model, Request, Text
 from ._state import ReplyState
-from ._stopping import Stop, is_stopped, logger, without_cancelled
+from ._stopping import Stop, logger, without_cancelled
 from ._usage import NO_USAGE
 from .errors import LimitExceeded, ModelError, StreamStalled, StreamTruncated, UsageError
 

@@ -3,16 +3,18 @@
 import inspect
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import trio
 
 from . import events
 from ._calls import MAY_HAVE_HAD_EFFECTS, Entry, State
+from ._gate import is_stopped
 from ._grace import Grace, current_grace
 from ._messages import ToolResult, ToolStatus
 from ._state import ReplyState
-from ._stopping import Stop, is_stopped, logger, without_cancelled
+from ._stopping import Stop, logger, without_cancelled
 from ._text import Excerpt, clean, clip, describe, room_after
 from .errors import ToolError, UsageError
 from .tools._context import ToolContext, current_call
@@ -107,6 +109,8 @@ class Execution:
             return True
         if self._permission == "ask":
             state.ask(entry)
+        elif entry.child:  # It has run in part, so "denied" would be untrue.
+            state.finish(entry, entry.closing_result())
         elif isinstance(self._permission, Exception):
             text = f"It did not run: the permission check failed ({describe(self._permission)})."
             state.conclude(entry, ToolStatus.ERROR, text)
@@ -155,6 +159,9 @@ class Execution:
         if self._thread:
             return await self._thread.run(handler, self._context)
         return await handler(self._context)
+
+    def following(self) -> AbstractContextManager[None]:
+        return self._thread.following() if self._thread else nullcontext()
 
     def report(self, text: str) -> None:
         if self.entry.state is State.RUNNING and text:

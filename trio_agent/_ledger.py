@@ -7,7 +7,16 @@ import attrs
 
 from ._answers import Pending, PendingKind
 from ._calls import Entry, IllegalTransition, Step
-from ._messages import Attachment, Message, Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from ._messages import (
+    Attachment,
+    EndReason,
+    Message,
+    Part,
+    ReasoningPart,
+    TextPart,
+    ToolCall,
+    ToolResult,
+)
 from ._records import Allowed, Closed, Finished, Nested, Opened, Record, Said, Spent, Stepped
 from ._text import size
 from ._usage import NO_USAGE
@@ -41,7 +50,7 @@ class Ledger:
         self.rules: set[str] = set()
         self.tally = Tally()
         # A reply has opened and not closed. If it is not running, its process died.
-        self.unclosed = False
+        self.unclosed = self._parked = False
         # The calls of the latest response, until each has its result.
         self.round: list[Entry] = []
         self._missing_results = 0
@@ -76,7 +85,7 @@ class Ledger:
     @property
     def unended(self) -> str | None:
         """The id of the latest reply, if it is running, parked, or was left by a dead process."""
-        return self.tally.reply_id if self.unclosed or self.round else None
+        return self.tally.reply_id if self.unclosed or self._parked or self.round else None
 
     def append(self, record: Record) -> None:
         if self._calls and not isinstance(record, Nested):
@@ -112,8 +121,8 @@ class Ledger:
                 self.unclosed = True
                 if reply_id != self.tally.reply_id:
                     self.tally = Tally(reply_id)
-            case Closed():
-                self.unclosed = False
+            case Closed(_, reason):
+                self.unclosed, self._parked = False, reason is EndReason.PARKED
             case Allowed(rule):
                 self.root.rules.add(rule)
             case Nested(call_ids, inner):

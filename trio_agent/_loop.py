@@ -10,6 +10,7 @@ from . import events
 from ._attempts import Attempt, retry_delay
 from ._conversation import Conversation
 from ._feed import Feed, Observer
+from ._gate import is_stopped, launch_gate
 from ._grace import current_grace
 from ._journal import Journal
 from ._messages import EndReason, ToolStatus
@@ -19,7 +20,7 @@ from ._resuming import Opening
 from ._scheduler import Scheduler
 from ._settings import Settings
 from ._state import ReplyState
-from ._stopping import Stop, is_stopped, launch_gate
+from ._stopping import Stop
 from .errors import InvalidOutput, LimitExceeded, ModelError, ToolError
 
 if TYPE_CHECKING:

@@ -8,9 +8,10 @@ import trio
 
 from ._calls import PARKED, Entry, State
 from ._execution import Execution
+from ._gate import launch_gate
 from ._messages import ToolStatus
 from ._state import ReplyState
-from ._stopping import Stop, launch_gate
+from ._stopping import Stop
 from .errors import ToolError
 from .tools._tool import Tool
 
@@ -103,6 +104,8 @@ class Scheduler:
                 raise ToolError(
                     f"There is no tool named {entry.call.name!r}. The tools are: {known}."
                 )
+            if entry.child and not tool._delegates:
+                raise ToolError(f"It cannot go on: {tool.name!r} is no longer a sub-agent.")
             arguments = tool._parse(entry.call.arguments)
         except ToolError as error:
             self._state.conclude(entry, ToolStatus.ERROR, str(error))

@@ -8,12 +8,12 @@ from typing import Any
 
 from ._conversation import Conversation
 from ._execution import SUSPENDED, Execution
+from ._gate import is_stopped
 from ._loop import Parent
 from ._messages import EndReason, Message, TextPart
 from ._reply import open_reply
 from ._resuming import Opening, Resume, new_reply_id
 from ._settings import Settings
-from ._stopping import is_stopped
 from ._text import describe
 from .errors import AgentError, LimitExceeded, ToolError, UsageError
 from .events import Event, UsageReported, _innermost
@@ -29,13 +29,17 @@ async def run_subagent(agent: Settings, prompt: str, context: ToolContext[Any]) 
     parent, stop = call.state, call.stop
     publish = parent.publisher_for(call.entry)
 
+    def check_limit() -> None:
+        limit = parent.limits.total_tokens
+        if limit is not None and parent.ledger.tally.tokens > limit and not stop.requested:
+            stop.fail(LimitExceeded("total_tokens", limit))
+
     def forward(event: Event) -> None:
         publish(event)
         if isinstance(reported := _innermost(event), UsageReported):
             parent.usage += reported.usage
-            limit = parent.limits.total_tokens
-            if limit is not None and parent.ledger.tally.tokens > limit and not is_stopped():
-                stop.fail(LimitExceeded("total_tokens", limit))
+            if not is_stopped():  # Otherwise it is too early to tell whether the parent is.
+                check_limit()
 
     conversation = Conversation()
     ledger = conversation._ledger = parent.ledger.child_of(call.entry)
@@ -52,6 +56,8 @@ async def run_subagent(agent: Settings, prompt: str, context: ToolContext[Any]) 
             result = await reply.wait()
     except AgentError as error:
         raise ToolError(f"The sub-agent failed: {describe(error)}") from error
+    finally:
+        check_limit()
     if result.reason is EndReason.PARKED:
         return SUSPENDED
     if result.reason is not EndReason.COMPLETED or result.truncated:

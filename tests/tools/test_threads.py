@@ -1,11 +1,14 @@
 """Plain functions report progress, notice a stop, or are abandoned."""
 
+import os
 import threading
 
+import pytest
 import trio
 
 from trio_agent import Conversation, ToolContext, events
 from trio_agent.testing import Turn
+from trio_agent.tools import run_command
 
 from ..support import Rig, call
 
@@ -51,3 +54,19 @@ async def test_an_abandoned_threads_late_progress_and_result_change_nothing():
     release.set()
     async with limiter:  # The thread has held its token to its end.
         assert (conversation.to_json(), len(rig.seen)) == before
+
+
+async def test_a_command_that_a_thread_runs_stops_with_the_call():
+    def build() -> None:
+        trio.from_thread.run(run_command, ["sh", "-c", "echo $$; exec sleep 99"])
+
+    rig = Rig(Turn(calls=[call("a", "build")]), tools=[build])
+    async with rig.agent.reply("hi", conversation := Conversation()) as reply:
+        async for event in reply:
+            if isinstance(event, events.ToolProgress):
+                pid = int(event.text)
+                reply.interrupt()
+    assert conversation.tool_results["a"].status == "interrupted"
+    assert "still be running" not in conversation.tool_results["a"].output
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)

@@ -1,6 +1,7 @@
 """`run_command` and `shell`."""
 
 import codecs
+import contextlib
 import logging
 import os
 import signal
@@ -11,6 +12,7 @@ import attrs
 import trio
 
 from .._checks import check_count, check_type
+from .._gate import launch_gate
 from .._grace import cleanup_scope
 from .._text import Excerpt
 from ..errors import ToolError, UsageError
@@ -58,8 +60,6 @@ async def run_command(
     own session, as a daemon does, is beyond reach: it is neither stopped nor waited for. Off Linux,
     so is one that starts its own process group. Windows is not supported.
 
-    Call it from an async tool: a stop does not reach what a thread runs by `trio.from_thread.run`.
-
     Args:
         argv: The program and its arguments.
         cwd: Its working directory.
@@ -80,7 +80,9 @@ async def run_command(
     _check_setting(cwd, env)
     check_type("progress", progress, bool)
     check_count("max_output_bytes", max_output_bytes, least=1, optional=True)
-    return await _Command(max_output_bytes, progress=progress).run(argv, cwd, env)
+    call = current_call.get()
+    with call.following() if call else contextlib.nullcontext():
+        return await _Command(max_output_bytes, progress=progress).run(argv, cwd, env)
 
 
 def shell(
@@ -155,9 +157,7 @@ class _Command:
     async def run(
         self, argv: Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None
     ) -> CommandResult:
-        # The launch gate. Nothing yields between it and the `try` that answers for the process.
-        while trio.current_effective_deadline() <= trio.current_time():
-            await trio.lowlevel.checkpoint()
+        await launch_gate()  # Nothing yields between it and the `try` that answers for the process.
         self._session = session = _start(argv, cwd, env)
         with session.pipe:
             try:

@@ -1,6 +1,7 @@
 """`ToolContext`."""
 
 import contextvars
+from contextlib import AbstractContextManager
 from typing import Any, Generic, Protocol, TypeVar
 
 import attrs
@@ -17,6 +18,9 @@ class Host(Protocol):
 
     def report(self, text: str) -> None:
         """Add to the call's progress. Does nothing once the call has its result."""
+
+    def following(self) -> AbstractContextManager[None]:
+        """A block that stops with the call, even if it runs by `trio.from_thread.run`."""
 
 
 # Set in each call's task.

@@ -1,12 +1,14 @@
 """Plain functions, run in a thread."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import outcome
 import trio
 
 from .._grace import cleanup_scope
+from ..errors import ToolError
 
 
 class Thread:
@@ -21,6 +23,8 @@ class Thread:
         self._done = trio.Event()
         # Shielded until the thread is on its way: once ToolStarted is told, the body does run.
         self._scope = trio.CancelScope(shield=True)
+        self._followers: set[trio.CancelScope] = set()
+        self._stopped = False
         self.started = False
         self.abandoned = False
 
@@ -43,6 +47,24 @@ class Thread:
             self._done.set()
             self._limiter.release_on_behalf_of(self)
 
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        """trio runs an abandonable thread's callbacks in system tasks, outside the call's scope."""
+        cancelled = None
+        with trio.CancelScope() as scope:
+            if self._stopped:
+                scope.cancel()
+            self._followers.add(scope)
+            try:
+                yield
+                return
+            except trio.Cancelled as error:
+                cancelled = error
+                raise
+            finally:
+                self._followers.remove(scope)
+        raise ToolError("The call was stopped.") from cancelled
+
     async def run(self, function: Callable[[Any], object], argument: object) -> object:
         """Return `function(argument)`. Once cancelled, wait for it until the grace is over."""
         results: list[outcome.Outcome[object]] = []
@@ -55,6 +77,9 @@ class Thread:
                     limiter=self,  # type: ignore[arg-type]  # trio documents this duck typing.
                 )
         except trio.Cancelled:
+            self._stopped = True
+            for scope in self._followers:
+                scope.cancel()
             with cleanup_scope():
                 await self._done.wait()
             if not results:

@@ -41,6 +41,7 @@ class Tool(ToolSpec):
     # Takes the ToolContext. None if the application runs the tool.
     _handler: Callable[[ToolContext[Any]], Any] | None = None
     _blocks: bool = False  # The handler is a plain function.
+    _delegates: bool = False  # The handler runs a sub-agent, and can resume one.
     _structure: Callable[[dict[str, Any]], dict[str, Any]] = dict
     _function: Callable[..., Any] | None = None
 
