@@ -3,13 +3,14 @@
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 import httpx2
 import trio
 from mcp.client.streamable_http import streamable_http_client
 
 from ..errors import UsageError
+from ._generators import close_generators_with
 from ._link import MAX_MESSAGE_BYTES
 
 CLOSE_SECONDS = 1  # For the server to hear that its session is over.
@@ -39,9 +40,12 @@ class Http:
 
     async def _note_status(self, response: httpx2.Response) -> None:
         # The SDK's errors leave the status out. A GET is for a stream that servers need not offer.
-        if response.request.method == "POST":
-            status = f"it answered HTTP {response.status_code} {response.reason_phrase}"
-            self.trouble = status if response.is_error else None
+        if response.request.method == "POST" and response.is_error:
+            self.trouble = f"it answered HTTP {response.status_code} {response.reason_phrase}"
+
+    async def _forget_status(self, request: httpx2.Request) -> None:
+        if request.method == "POST":
+            self.trouble = None
 
     @asynccontextmanager
     async def open(self, on_lost: Callable[[], None]) -> AsyncIterator[Any]:
@@ -49,7 +53,10 @@ class Http:
             headers=self._headers,
             timeout=httpx2.Timeout(30, read=None),  # How long a call may take is the tool's affair.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-            event_hooks={"response": [self._note_status]},
+            event_hooks={
+                "request": [self._forget_status],
+                "response": [self._note_status, close_generators_with],
+            },
         ) as client:
             with trio.CancelScope() as closing:
                 async with streamable_http_client(
@@ -58,7 +65,10 @@ class Http:
                     max_sse_event_size=MAX_MESSAGE_BYTES,
                     keep_open_on_network_error=True,
                 ) as streams:
+                    read, write = cast(tuple[Any, Any], streams)
                     try:
-                        yield streams
+                        # The transport logs errors if the client closes the originals under it.
+                        async with read.clone() as own_read, write.clone() as own_write:
+                            yield own_read, own_write
                     finally:
                         closing.deadline = trio.current_time() + CLOSE_SECONDS

@@ -29,6 +29,7 @@ logger = logging.getLogger("trio_agent.mcp")
 
 EXIT_SECONDS = 1  # For the server to exit when its input ends, and again when it is terminated.
 KILL_SECONDS = 0.25  # For the killed to let go of the pipes. One that left the group never does.
+REAP_SECONDS = 10  # Runs out only for a process that cannot be killed.
 
 
 class Stdio:
@@ -119,7 +120,7 @@ class Stdio:
             for pipe in (process.stdin, process.stdout, process.stderr):
                 assert pipe is not None
                 await trio.aclose_forcefully(pipe)
-            with trio.move_on_after(EXIT_SECONDS):
+            with trio.move_on_after(REAP_SECONDS):
                 await process.wait()
 
     async def _stop(self, process: trio.Process) -> None:
