@@ -94,6 +94,14 @@ def races(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def integration(session: nox.Session) -> None:
+    """Test real workers on a throwaway database. PostgreSQL has to be installed, not running."""
+    session.env["TRIO_AGENT_INTEGRATION"] = "1"
+    session.install(".[postgres]", *group("test"), *group("integration"))
+    run_pytest(session, "tests/integration", *session.posargs)
+
+
+@nox.session(default=False)
 def live(session: nox.Session) -> None:
     """Test against a real OpenAI-compatible server: nox -s live -- BASE_URL [MODEL]"""
     if len(session.posargs) not in (1, 2):
