@@ -7,20 +7,24 @@ from typing import Any
 
 import attrs
 
-from .. import Pending, ReplyResult, ToolCall, ToolResult, Usage, errors, events
+from .. import Pending, Reply, ToolCall, ToolResult, Usage, errors, events
 
 
-def frame(event: events.Event, result: ReplyResult[Any] | None) -> bytes:
-    """One server-sent event. `result` goes with the reply's own `ReplyEnded`."""
-    data = _event(event)
-    if result is not None:
-        data |= {
-            "finish_reason": result.finish_reason,
-            "usage": _value(result.usage),
-            "pending": [_value(pending) for pending in result.pending],
-            "error": result.error and error_code(result.error),
-        }
-    return b"data: %s\n\n" % json.dumps(data, separators=(",", ":")).encode()
+def frame(event: events.Event, **more: object) -> bytes:
+    """One server-sent event."""
+    return b"data: %s\n\n" % json.dumps(_event(event) | more, separators=(",", ":")).encode()
+
+
+def last_frame(reply: Reply[Any]) -> bytes:
+    """The reply's own `ReplyEnded`, with its result."""
+    result = reply.result
+    return frame(
+        events.ReplyEnded(result.reason, reply_id=reply.id),
+        finish_reason=result.finish_reason,
+        usage=_value(result.usage),
+        pending=[_value(pending) for pending in result.pending],
+        error=_value(result.error),
+    )
 
 
 def error_code(error: BaseException) -> str:
