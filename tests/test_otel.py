@@ -378,7 +378,7 @@ def test_every_span_ends_whatever_the_step_of_a_stop(stop):
         statuses = traces.values("execute_tool", "trio_agent.tool.status")
         assert len(statuses) - statuses.count("parked") == told.count(events.ToolFinished)
 
-    assert explore(scenario, seeds=[0]).injected > 50
+    assert explore(scenario, seeds=range(3), max_runs=100).injected > 50
 
 
 async def test_without_an_sdk_set_up_it_does_nothing(autojump_clock):
