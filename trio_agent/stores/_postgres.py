@@ -59,6 +59,7 @@ class PostgresStore(ThreadedStore):
             with contextlib.suppress(StoreError):
                 socket = self._postgres.listener_socket() or await self._call(self._postgres.listen)
                 await trio.lowlevel.wait_readable(socket)
+                await trio.lowlevel.checkpoint_if_cancelled()  # A thread may be closing it by now.
                 self._postgres.drain_listener()
                 return
             await trio.sleep_forever()

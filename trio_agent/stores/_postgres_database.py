@@ -4,11 +4,14 @@ Each thread of the store keeps one connection, and those are the pool. Each oper
 statement, so a worker that freezes holds no lock.
 """
 
+import contextlib
 import math
+import re
 import secrets
 import selectors
+import socket
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
@@ -49,13 +52,10 @@ _LEASED = "(c.expires > clock_timestamp() AND c.token <> ALL(%(given_up)s::text[
 
 class PostgresDatabase:
     def __init__(self, conninfo: str, lease_timeout: float, timeout: float) -> None:
-        try:
-            given = psycopg.conninfo.conninfo_to_dict(conninfo)
-        except psycopg.Error:  # Its message may quote the password.
-            raise UsageError("conninfo is not a PostgreSQL URL or connection string") from None
+        given = _parse(conninfo)
         self.address = "/".join(str(given[key]) for key in ("host", "dbname") if key in given)
-        self._milliseconds = math.ceil(timeout * 1000)
-        defaults = {"connect_timeout": math.ceil(timeout), "tcp_user_timeout": self._milliseconds}
+        self._timeout = timeout
+        defaults = {"connect_timeout": math.ceil(timeout)}
         self._conninfo = psycopg.conninfo.make_conninfo("", **{**defaults, **given})
         self._lease_timeout = lease_timeout
         self._channel = f"trio_agent_{secrets.token_hex(8)}"
@@ -65,17 +65,50 @@ class PostgresDatabase:
         # Leases that we could not release. They would keep even us out until they expire.
         self._given_up: set[str] = set()
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(self._conninfo, autocommit=True)
+    def _connect(self, also: str = "") -> psycopg.Connection[Any]:
+        connection = psycopg.connect(
+            self._conninfo,
+            autocommit=True,
+            client_encoding="utf8",  # Or an SQL_ASCII database gives bytes for text.
+            prepare_threshold=None,  # A pooler may send each statement to another backend.
+        )
         try:
-            connection.execute(
-                f"SET statement_timeout = {self._milliseconds};"
-                " SET default_transaction_isolation = 'read committed'"
-            )
+            with self._patience(connection):
+                connection.execute(
+                    f"SET statement_timeout = {math.ceil(self._timeout * 1000)};"
+                    f" SET default_transaction_isolation = 'read committed'; {also}"
+                )
         except BaseException:
             connection.close()
             raise
         return connection
+
+    @contextlib.contextmanager
+    def _patience(self, connection: psycopg.Connection[Any]) -> Iterator[None]:
+        """Hang up on a server that is frozen or cut off, and so enforces no statement_timeout."""
+        hung_up = threading.Event()
+
+        def hang_up() -> None:
+            hung_up.set()
+            with contextlib.suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+        # A duplicate, because libpq closes its own when it likes.
+        with socket.socket(fileno=socket.dup(connection.fileno())) as line:
+            timer = threading.Timer(self._timeout + 1, hang_up)  # The server's word comes first.
+            timer.start()
+            try:
+                yield
+            except psycopg.Error as error:
+                if hung_up.is_set():
+                    raise self._error(f"it did not answer within {self._timeout:g} s") from error
+                raise
+            finally:
+                timer.cancel()
+                timer.join()
+
+    def _error(self, cause: object) -> StoreError:
+        return StoreError(f"PostgreSQL {self.address!r}: {' '.join(str(cause).split())}")
 
     def _run(self, statement: str, **values: object) -> Sequence[Any]:
         values |= {"lease": self._lease_timeout, "given_up": [*self._given_up]}
@@ -86,10 +119,11 @@ class PostgresDatabase:
                 if connection is not None:
                     connection.close()
                 connection = self._connections[thread] = self._connect()
-            cursor = connection.execute(statement, values)
+            with self._patience(connection):
+                cursor = connection.execute(statement, values)
             return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
-            raise _store_error(error) from error
+            raise self._error(error) from error
 
     def open(self) -> None:
         # Asked first, so that a role that may not create tables can use those that exist.
@@ -177,6 +211,8 @@ class PostgresDatabase:
         )
 
     def interrupt(self, conversation_id: str, reply_id: str | None) -> str | None:
+        if reply_id is not None and not reply_id.isprintable():
+            return None  # It may come from a client. No reply has it, and it might not be sendable.
         rows = self._run(
             f"""UPDATE trio_agent_conversations c SET stop = true
             WHERE id = %(id)s AND {_LEASED} AND reply_id = coalesce(%(reply)s, reply_id)
@@ -186,29 +222,30 @@ class PostgresDatabase:
         )
         return str(rows[0][0]) if rows else None
 
-    def poll(self, tokens: Sequence[str]) -> Mapping[str, bool]:
+    def poll(self, tokens: Sequence[str]) -> Mapping[str, bool | None]:
         if given_up := [*self._given_up]:
             self._release(given_up)
             self._given_up.difference_update(given_up)
-        renew = f"""UPDATE trio_agent_conversations SET expires = {_RENEWED}
-            WHERE token = ANY(%(tokens)s::text[]) RETURNING token, stop"""
+        # Waiting for one locked row would cost all the other replies their leases.
+        ours = "FROM trio_agent_conversations WHERE token = ANY(%(tokens)s::text[])"
+        renew = f"""WITH renewed AS (
+                UPDATE trio_agent_conversations SET expires = {_RENEWED}
+                WHERE id IN (SELECT id {ours} FOR NO KEY UPDATE SKIP LOCKED) RETURNING id
+            ) SELECT token, CASE WHEN stop OR id IN (SELECT id FROM renewed) THEN stop END {ours}"""
         return dict(self._run(renew, tokens=tokens))
 
     def listen(self) -> int:
         """Connect the listener, and return its socket."""
-        with self._listener_lock:
-            try:
-                if self._listener is None:
-                    listener = self._connect()
-                    try:
-                        listener.execute(f"LISTEN {self._channel}")
-                    except BaseException:
-                        listener.close()
-                        raise
-                    self._listener = listener
-                return self._listener.fileno()
-            except psycopg.Error as error:
-                raise _store_error(error) from error
+        # If attempts queued up behind a slow one, they would take all the threads.
+        if not self._listener_lock.acquire(blocking=False):
+            raise self._error("the listener is still connecting")
+        try:
+            listener = self._listener = self._listener or self._connect(f"LISTEN {self._channel}")
+            return listener.fileno()
+        except psycopg.Error as error:
+            raise self._error(error) from error
+        finally:
+            self._listener_lock.release()
 
     # These two never block, and are called from trio's thread.
 
@@ -235,5 +272,11 @@ def _is_lost(connection: psycopg.Connection[Any]) -> bool:
         return bool(selector.select(0))
 
 
-def _store_error(error: psycopg.Error) -> StoreError:
-    return StoreError(f"PostgreSQL: {' '.join(str(error).split())}")
+def _parse(conninfo: str) -> dict[str, Any]:
+    # libpq ends a URL's password at its first @ or /, and would show the rest as the address.
+    if re.match(r"postgres(ql)?://[^@/]*[@/][^?]*@", conninfo):
+        raise UsageError("conninfo is ambiguous: in a URL's names and password, @ is %40 and / %2F")
+    try:
+        return psycopg.conninfo.conninfo_to_dict(conninfo)
+    except (psycopg.Error, UnicodeError):  # Its message may quote the password.
+        raise UsageError("conninfo is not a PostgreSQL URL or connection string") from None

@@ -36,10 +36,10 @@ class Database(Protocol):
     def append(self, conversation_id: str, token: str, start: int, records: Sequence[str]) -> bool:
         """False if the lease is lost, or `start` is not the conversation's length."""
 
-    def poll(self, tokens: Sequence[str]) -> Mapping[str, bool]:
+    def poll(self, tokens: Sequence[str]) -> Mapping[str, bool | None]:
         """For each of these leases that is still held, whether it has been asked to stop.
 
-        Where leases expire, this renews them.
+        Where leases expire, this renews them. None stands for one that it had to pass over.
         """
 
 
@@ -154,7 +154,8 @@ class ThreadedStore(Store):
                     if token not in held:
                         lease.lose("another process has taken it over")
                         continue
-                    lease.expires = asked_at + self._lease_timeout
+                    if held[token] is not None:
+                        lease.renewed(asked_at)
                     if held[token]:
                         lease.news.set()
 
@@ -176,21 +177,26 @@ class _Lease(Lease):
         self._loss = self._loss or f"the lease on conversation {self._id!r} is lost: {why}"
         self.news.set()
 
+    def renewed(self, asked_at: float) -> None:
+        self.expires = max(self.expires, asked_at + self._store._lease_timeout)
+
     async def append(self, start: int, records: Sequence[str]) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
         # Tried even if we fear it lost: only the database knows, and it does the fencing.
-        database = self._store._database
+        database, asked_at = self._store._database, trio.current_time()
         self.job = self._store._submit(database.append, self._id, self.token, start, records)
         if not await _wait(self.job):
             raise StoreError(
                 f"conversation {self._id!r} was not written: its lease is lost, or it has changed"
             )
+        self.renewed(asked_at)
 
     async def watch(self) -> None:
+        # Not after the wait: when a worker wakes from a stall, one step's delay lets a tool start.
+        await trio.lowlevel.checkpoint()
         while not self.news.is_set() and trio.current_time() < self.expires:
             with trio.move_on_at(self.expires):
                 await self.news.wait()
-        await trio.lowlevel.checkpoint()
         if not self.news.is_set():
             self.lose("it could not be renewed in time")
         if self._loss:
