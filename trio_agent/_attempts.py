@@ -19,6 +19,7 @@ from .errors import LimitExceeded, ModelError, StreamStalled, StreamTruncated, U
 FIRST_DELAY = 0.5
 LONGEST_DELAY = 8.0
 LONGEST_RETRY_AFTER = 120.0  # Told to wait longer than this, we let the caller decide.
+_YIELD_EVERY = 64  # Emits. One read of a socket can hold hundreds of deltas.
 
 
 def retry_delay(error: BaseException | None, failures: int, retries: int) -> float | None:
@@ -43,7 +44,8 @@ class Attempt:
         self._draft = Draft()
         self._scope = trio.CancelScope()
         self._stall_timeout: float | None = getattr(model, "stall_timeout", None)
-        self._renew_at = -math.inf
+        self._renew_at = math.inf
+        self._emits = 0
         self._over_limit = False
         self._settled = False
         self.error: BaseException | None = None
@@ -72,31 +74,40 @@ class Attempt:
     async def _emit(self, *chunks: Chunk) -> None:
         if self._settled:
             raise UsageError("emit() was called after stream() had ended")
-        draft, reply_id, limit = self._draft, self._state.id, self._state.limits.reasoning_bytes
+        draft, feed = self._draft, self._feed
         for chunk in chunks:
-            if self._over_limit and not isinstance(chunk, Counts):
+            if self._over_limit and type(chunk) is not Counts:
                 continue
-            if not (text := draft.add(chunk)):
-                continue
-            if type(chunk) is Text:
-                self._feed.publish(events.TextDelta(text, reply_id=reply_id))
-                continue
-            self._feed.publish(events.ReasoningDelta(text, reply_id=reply_id))
-            if limit is not None and draft.reasoning_bytes > limit and not is_stopped():
-                self._over_limit = True
-                self._stop.fail(LimitExceeded("reasoning_bytes", limit))
-        if self._feed.is_full:
+            if text := draft.add(chunk):
+                if type(chunk) is Text:
+                    feed.publish(events.TextDelta(text, reply_id=self._state.id))
+                else:
+                    feed.publish(events.ReasoningDelta(text, reply_id=self._state.id))
+                    self._check_reasoning()
+        if feed.is_full():
             # The wait is the reader's doing, not a stall.
-            self._scope.deadline, self._renew_at = math.inf, -math.inf
-            await self._feed.wait_for_room()
+            self._scope.deadline = math.inf
+            await feed.wait_for_room()
             self._renew_deadline()
+            return
+        # Moving a deadline costs more than a delta does, so it may lag a little.
+        if trio.current_time() >= self._renew_at:
+            self._renew_deadline()
+        self._emits += 1
+        if self._request._wire.yields and self._emits % _YIELD_EVERY:
+            await trio.lowlevel.checkpoint_if_cancelled()
         else:
-            self._renew_deadline()
             await trio.lowlevel.checkpoint()
 
+    def _check_reasoning(self) -> None:
+        limit = self._state.limits.reasoning_bytes
+        if limit is not None and self._draft.reasoning_bytes > limit and not is_stopped():
+            self._over_limit = True
+            self._stop.fail(LimitExceeded("reasoning_bytes", limit))
+
     def _renew_deadline(self) -> None:
-        # Moving a deadline costs more than a delta does, so it may lag by a thousandth.
-        if self._stall_timeout is not None and (now := trio.current_time()) >= self._renew_at:
+        if self._stall_timeout is not None:
+            now = trio.current_time()
             self._scope.deadline = now + self._stall_timeout
             self._renew_at = now + self._stall_timeout / 1000
 

@@ -55,19 +55,10 @@ class Draft:
 
     def add(self, chunk: Chunk) -> str:
         """Take in a chunk, and return the text or reasoning that it adds, if any."""
-        if isinstance(chunk, Text | Reasoning):
+        if type(chunk) is Text or type(chunk) is Reasoning:
             return self._add_fragment(chunk)
-        if isinstance(chunk, Call):
-            if not all(isinstance(field, str) for field in (chunk.id, chunk.name, chunk.arguments)):
-                raise UsageError(f"a call's id, name and arguments must be text: {chunk!r}")
-            block = self._calls.get(chunk.index)
-            if block is None:
-                block = self._calls[chunk.index] = self._begin(Call)
-            self._open = block
-            block.id = block.id or clean(chunk.id)
-            block.name = block.name or clean(chunk.name)
-            block.pieces.append(chunk.arguments)
-            self._count_text(size(chunk.arguments))
+        if type(chunk) is Call:
+            self._add_call(chunk)
         elif isinstance(chunk, BlockEnd):
             if chunk.provider_data is not None:
                 data = _storable(chunk.provider_data)
@@ -82,6 +73,19 @@ class Draft:
         else:
             raise UsageError(f"emit() takes the chunks of trio_agent.models, not {chunk!r}")
         return ""
+
+    def _add_call(self, chunk: Call) -> None:
+        call_id, name, arguments = chunk.id, chunk.name, chunk.arguments
+        if not (isinstance(call_id, str) and isinstance(name, str) and isinstance(arguments, str)):
+            raise UsageError(f"a call's id, name and arguments must be text: {chunk!r}")
+        block = self._open = self._calls.get(chunk.index)
+        if block is None:
+            block = self._calls[chunk.index] = self._begin(Call)
+        block.id = block.id or clean(call_id)
+        block.name = block.name or clean(name)
+        if arguments:
+            block.pieces.append(arguments)
+            self._count_text(size(arguments))
 
     def _add_fragment(self, chunk: Text | Reasoning) -> str:
         try:

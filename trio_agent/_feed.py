@@ -71,7 +71,9 @@ class Feed:
         latest = self._joined.get(key)
         if latest and type(_innermost(latest.first)) is not type(inner):
             del self._joined[key]
-        if isinstance(inner, TextDelta | ReasoningDelta) and (self.is_full or key in self._joined):
+        if isinstance(inner, TextDelta | ReasoningDelta) and (
+            self.is_full() or key in self._joined
+        ):
             self._join(key, event, inner.text, None)
         else:
             self._unread.append(event)
@@ -104,7 +106,6 @@ class Feed:
         self._closed = True
         self._readers.unpark_all()
 
-    @property
     def is_full(self) -> bool:
         return len(self._unread) >= BUFFER
 
@@ -115,10 +116,11 @@ class Feed:
         """Yield for as long as a reader is taking events, and no longer.
 
         A reader pays a checkpoint for each event, so even a prompt one lags a few steps behind.
-        Without this, what it asks for at the end of one round would land in the next.
+        Without this, what it asks for at the end of one round would land in the next. One that
+        is a whole buffer behind is not waited for.
         """
         idle_steps = 0
-        while self._unread and idle_steps < 2:
+        while 0 < len(self._unread) <= BUFFER and idle_steps < 2:
             before = len(self._unread)
             await trio.lowlevel.checkpoint()
             idle_steps = 0 if len(self._unread) < before else idle_steps + 1

@@ -16,13 +16,16 @@ def _finite(literal: str) -> float:
     return number if math.isfinite(number) else _refuse(literal)
 
 
-_decode = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite).decode
+_decoder = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite)
 
 
 def loads(text: str) -> Any:
     """Parse `text`. Raises only `ValueError`, and what it returns can be encoded again."""
     try:
-        value = _decode(text)
+        # decode() is raw_decode() between two regular expressions, which double its cost.
+        value, end = _decoder.raw_decode(text) if text[:1] == "{" else (None, -1)
+        if end != len(text):
+            value = _decoder.decode(text)
         if len(text) < 2 * MAX_DEPTH or text.count("[") + text.count("{") <= MAX_DEPTH:
             return value
         level = [value]

@@ -96,6 +96,8 @@ class Wire:
     # Whether the provider may be working on the request; None if the model does not say.
     billable: bool | None = None
     first_round: bool = True
+    # The model yields whenever it reads its socket, so emit() need not yield for each delta.
+    yields: bool = False
 
 
 @attrs.frozen(kw_only=True)

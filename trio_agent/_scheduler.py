@@ -72,8 +72,11 @@ class Scheduler:
         try:
             async with trio.open_nursery() as nursery:
                 try:
+                    await launch_gate()
                     for entry in batch:
-                        await self._wait_for_tasks(self._max_parallel - 1)
+                        if self._tasks >= self._max_parallel or self._stop.requested:
+                            await self._wait_for_tasks(self._max_parallel - 1)
+                            await launch_gate()
                         if execution := await self._admit(entry):
                             self._admitted.append(execution)
                             self._tasks += 1
@@ -94,7 +97,6 @@ class Scheduler:
 
     async def _admit(self, entry: Entry) -> Execution | None:
         """Do all that must precede a start, in call order. Returns None if there is to be none."""
-        await launch_gate()
         if not entry.can_go_on:
             return None
         tool = self._tools.get(entry.call.name)
@@ -115,6 +117,7 @@ class Scheduler:
         )
         self._executions[entry.call.id] = execution
         if execution.may_wait:
+            await launch_gate()
             with execution.cancel_scope():
                 await execution.prepare()
             await launch_gate()
@@ -139,4 +142,5 @@ class Scheduler:
             self._stop.fail(error)
         finally:
             self._tasks -= 1
-            self._task_ended.unpark_all()
+            if self._task_ended:
+                self._task_ended.unpark_all()

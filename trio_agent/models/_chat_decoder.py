@@ -12,6 +12,8 @@ from . import _failures
 from ._decoding import Decoder, count, string
 from ._think_tags import ThinkTags
 
+_ORDINARY = frozenset({"role", "content", "tool_calls"})  # The fields of most deltas.
+
 
 @attrs.define(eq=False)
 class _Call:
@@ -62,22 +64,23 @@ class ChatDecoder(Decoder):
             self._usage(usage)
 
     def _delta(self, delta: dict[str, Any]) -> None:
-        content = delta.get("content")
-        plain = len(delta) == 1 and type(content) is str
-        if not plain:
+        ordinary = _ORDINARY.issuperset(delta)
+        if not ordinary:
             self._reasoning(delta)
-        if isinstance(content, list):
-            for part in content:
-                self._content_part(part)
-        elif content:
-            self._text(string(content))
-        if plain:
+        if content := delta.get("content"):
+            if type(content) is list:
+                for part in content:
+                    self._content_part(part)
+            else:
+                self._text(string(content))
+        if fragments := delta.get("tool_calls"):
+            for fragment in fragments:
+                self._call_fragment(fragment)
+        if ordinary:
             return
         if refusal := delta.get("refusal"):
             self._refused = True
             self.chunks.append(Text(string(refusal)))
-        for fragment in delta.get("tool_calls") or ():
-            self._call_fragment(fragment)
         if signature := delta.get("extra_content"):
             self._sign(self._calls[-1] if self._calls else None, signature)
 
@@ -134,13 +137,15 @@ class ChatDecoder(Decoder):
 
         call = self._by_id.get((index, call_id)) or self._by_index.get(index)
         if call_id or name or arguments:
-            if call is None or self._begins_another(call, call_id, name, arguments):
+            is_new = call is None or self._begins_another(call, call_id, name, arguments)
+            if is_new or call is None:
                 name = name or (call.name if call and not call_id else "")
                 call = _Call(len(self._calls))
-                self.chunks += [*self._tags.flush(), Call(index=call.index)]
+                self.chunks += self._tags.flush()
                 self._calls.append(call)
-                self._sign(call, self._early_signature)
-            if arguments or (call_id and not call.id) or (name and not call.name):
+                if self._early_signature:
+                    self._sign(call, self._early_signature)
+            if is_new or arguments or (call_id and not call.id) or (name and not call.name):
                 call.id, call.name = call.id or call_id, call.name or name
                 call.unscanned.append(arguments)
                 self.chunks.append(

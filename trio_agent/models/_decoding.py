@@ -106,7 +106,7 @@ class Decoder(abc.ABC):
         if name in (b"ping", b"keepalive"):
             return
         try:
-            event = _unwrapped(_json.loads(data))
+            event = _json.loads(data)
         except ValueError:
             if name == b"error":
                 raise _failures.from_event(data) from None
@@ -115,7 +115,7 @@ class Decoder(abc.ABC):
             elif data.strip():
                 raise
             return
-        if event is None:
+        if type(event) is not dict and (event := _unwrapped(event)) is None:
             return
         if name == b"error" or event.get("error") or event.get("type") == "error":
             raise _failures.from_event(event)

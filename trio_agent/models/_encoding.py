@@ -29,6 +29,8 @@ JSON = dict[str, Any]
 
 _NOTED = Message("assistant", (TextPart("(Noted.)"),))
 
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
@@ -38,7 +40,7 @@ def dumps(value: object) -> bytes:
 
 def wire_name(call: ToolCall) -> str:
     """The call's name. A model may have made up one that its provider refuses to take back."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+    return _NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed"
 
 
 def arguments_object(call: ToolCall) -> JSON:
@@ -166,7 +168,7 @@ class Encoder(abc.ABC):
         for index in range(start, len(messages)):
             if messages[index].role == "assistant":
                 items = self._user_side(messages[start:index]) + self.assistant(messages[index])
-                added += b"".join(dumps(item) + b"," for item in items)
+                added += dumps(items)[1:-1] + b"," if items else b""
                 start = index + 1
         known.history += added  # Only now, so that a failure above leaves the two in step.
         known.messages = messages[:start]

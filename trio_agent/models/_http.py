@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 from collections.abc import AsyncIterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import attrs
 import httpx
@@ -21,13 +21,13 @@ from ._secrets import redact, secrets_in
 from ._servers import Server, server_at
 from ._transport import Client, Transport, network_errors
 
+Codec: TypeAlias = tuple[type[Encoder], type[Decoder]]
+
 
 class HTTPModel:
     _default_url: ClassVar[str] = "https://api.openai.com/v1"
     _variables: ClassVar[str] = "OPENAI"  # How its environment variables begin.
     _endpoint: ClassVar[str]
-    _encoder_type: ClassVar[type[Encoder]]
-    _decoder_type: ClassVar[type[Decoder]]
 
     def __init__(
         self,
@@ -69,6 +69,7 @@ class HTTPModel:
         check_type("tool_choice", tool_choice or "", str)
         if http_client is not None and not hasattr(http_client, "aclose"):
             raise UsageError(f"http_client must be an AsyncClient, not {http_client!r}")
+        self._encoder_type, self._decoder_type = self._codec()
         self.name = model
         self.stall_timeout = stall_timeout
 
@@ -113,6 +114,7 @@ class HTTPModel:
                 f"no API key for {self._url.host}: set {self._missing_key}, or pass api_key"
             )
         decoder = self._decoder_type(self._origin, request)
+        request._wire.yields = True
 
         async def read(response: httpx.Response, body: AsyncIterator[bytes]) -> None:
             if not response.is_success:
@@ -123,7 +125,7 @@ class HTTPModel:
             try:
                 async for received in body:
                     decoder.feed(received)
-                    if decoder.progressed or decoder.chunks:
+                    if decoder.chunks or decoder.progressed:
                         await emit(*decoder.take())
                     if decoder.finished:
                         return
@@ -138,6 +140,10 @@ class HTTPModel:
         except ModelError as error:
             redact(error, self._secrets)
             raise
+
+    def _codec(self) -> Codec:
+        """Imported here, so that a program pays only for the protocols that it speaks."""
+        raise NotImplementedError
 
     @property
     def _hint(self) -> str:

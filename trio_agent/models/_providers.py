@@ -4,13 +4,7 @@ import os
 
 import httpx
 
-from ._chat_decoder import ChatDecoder
-from ._chat_encoder import ChatEncoder
-from ._http import HTTPModel
-from ._messages_decoder import MessagesDecoder
-from ._messages_encoder import MessagesEncoder
-from ._responses_decoder import ResponsesDecoder
-from ._responses_encoder import ResponsesEncoder
+from ._http import Codec, HTTPModel
 from ._servers import Server
 
 
@@ -22,8 +16,12 @@ class OpenAIChat(HTTPModel):
     """
 
     _endpoint = "/chat/completions"
-    _encoder_type = ChatEncoder
-    _decoder_type = ChatDecoder
+
+    def _codec(self) -> Codec:
+        from ._chat_decoder import ChatDecoder
+        from ._chat_encoder import ChatEncoder
+
+        return ChatEncoder, ChatDecoder
 
 
 class OpenAIResponses(HTTPModel):
@@ -33,8 +31,12 @@ class OpenAIResponses(HTTPModel):
     """
 
     _endpoint = "/responses"
-    _encoder_type = ResponsesEncoder
-    _decoder_type = ResponsesDecoder
+
+    def _codec(self) -> Codec:
+        from ._responses_decoder import ResponsesDecoder
+        from ._responses_encoder import ResponsesEncoder
+
+        return ResponsesEncoder, ResponsesDecoder
 
 
 class Anthropic(HTTPModel):
@@ -47,8 +49,12 @@ class Anthropic(HTTPModel):
     _default_url = "https://api.anthropic.com"
     _variables = "ANTHROPIC"
     _endpoint = "/messages"
-    _encoder_type = MessagesEncoder
-    _decoder_type = MessagesDecoder
+
+    def _codec(self) -> Codec:
+        from ._messages_decoder import MessagesDecoder
+        from ._messages_encoder import MessagesEncoder
+
+        return MessagesEncoder, MessagesDecoder
 
     def _path(self, base: httpx.URL, server: Server) -> str:
         # Its base URL is written without /v1, but OpenAI's habit is strong.

@@ -14,11 +14,21 @@ class SSEReader:
         self._line = bytearray()  # The start of a line whose end has yet to come.
         self._after_cr = False
         self._at_start = True
+        self._between_events = False
         self._name = b""
         self._data = bytearray()  # Each line with an LF. A list of short lines weighs far more.
 
     def feed(self, received: bytes) -> list[tuple[bytes, str]]:
         """The events that `received` completes, each as its name and its data."""
+        # Nearly every read is one whole event of one line.
+        if (
+            self._between_events
+            and received[:6] == b"data: "
+            and received.find(b"\n") == len(received) - 2 < MAX_EVENT_BYTES
+            and received[-1] == 0x0A
+            and 0x0D not in received
+        ):
+            return [(b"", received[6:-2].decode("utf-8", "replace"))]
         if not received:
             return []
         lines = received.splitlines()
@@ -50,4 +60,7 @@ class SSEReader:
             self._data.clear()
         if len(self._data) + len(self._line) > MAX_EVENT_BYTES:
             raise ModelError(f"the server sent an event of more than {MAX_EVENT_BYTES >> 20} MiB")
+        self._between_events = not (
+            self._line or self._data or self._name or self._after_cr or self._at_start
+        )
         return events
