@@ -144,6 +144,7 @@ async def test_cancelled_beside_a_running_tool_all_end_interrupted(names, autoju
 async def test_the_stop_button_closes_a_parked_reply(names):
     rig, conversation, ids = await park(*names, "write")
     count = len(rig.seen)
+    assert conversation.reply_id == rig.seen[0].reply_id
     await rig.agent.interrupt(conversation, reply_id="another")
     assert len(rig.seen) == count
     await rig.agent.interrupt(conversation)
@@ -153,6 +154,7 @@ async def test_the_stop_button_closes_a_parked_reply(names):
     check_promises(rig.seen, conversation, requests=1)
 
     before = conversation.to_json(), len(rig.seen)
+    assert conversation.reply_id is None
     await rig.agent.interrupt(conversation)
     assert (conversation.to_json(), len(rig.seen)) == before
     with pytest.raises(InvalidAnswers):

@@ -68,6 +68,11 @@ class Conversation:
         """The calls that wait for `Answers`."""
         return self._ledger.pending
 
+    @property
+    def reply_id(self) -> str | None:
+        """The id of its reply that is running, parked or cut off by a crash; otherwise None."""
+        return self._running.id if self._running else self._ledger.unended
+
     def to_json(self) -> str:
         """The whole conversation, in a versioned form that later releases will read."""
         records = [_records.unstructure(record) for record in self._ledger.records]
