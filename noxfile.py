@@ -18,7 +18,8 @@ os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), *map(str, PYENV.glob(
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PYPROJECT)
 EXTRAS = PYPROJECT["project"].get("optional-dependencies", {})
-WITH_EXTRAS = f".[{','.join(EXTRAS)}]" if EXTRAS else "."
+WITH_EXTRAS = f".[{','.join(EXTRAS)}]"
+IN_PARALLEL = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
 
 HAS_PY_TYPED = """
 import importlib.resources
@@ -63,16 +64,14 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Test the installed package, with all extras."""
     session.install(WITH_EXTRAS, *group("test"))
-    run_pytest(session, *session.posargs)
+    run_pytest(session, *IN_PARALLEL, *session.posargs)
 
 
 @nox.session
 def bare(session: nox.Session) -> None:
     """Test the installed package without extras."""
-    if not EXTRAS:
-        session.skip("there are no extras, so this would repeat `tests`")
     session.install(".", *group("test"))
-    run_pytest(session, *session.posargs)
+    run_pytest(session, *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(python=PYTHONS[0])
@@ -82,7 +81,7 @@ def oldest(session: nox.Session) -> None:
     for extra in EXTRAS.values():
         dependencies += extra
     session.install(WITH_EXTRAS, *map(at_lower_bound, dependencies), *group("test"))
-    run_pytest(session, *session.posargs)
+    run_pytest(session, *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(default=False)
@@ -99,6 +98,13 @@ def integration(session: nox.Session) -> None:
     session.env["TRIO_AGENT_INTEGRATION"] = "1"
     session.install(".[postgres]", *group("test"), *group("integration"))
     run_pytest(session, "tests/integration", *session.posargs)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Measure our cost beside a bare loop and two peers. The options: nox -s bench -- --help"""
+    session.install(".", *group("bench"))
+    session.run("python", "-m", "tests.benchmarks", *session.posargs, stderr=None)
 
 
 @nox.session(default=False)

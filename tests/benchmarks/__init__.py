@@ -1,0 +1,1 @@
+"""What trio_agent costs beside a bare loop and two peers: see docs/performance.md."""
