@@ -88,7 +88,7 @@ def oldest(session: nox.Session) -> None:
 def races(session: nox.Session) -> None:
     """Sweep our own promises with at least 100,000 injected stops."""
     session.env["TRIO_AGENT_RACES"] = "100000"  # tests/races counts them, and fails on fewer.
-    session.install(".", "pytest-xdist", *group("test"))
+    session.install(".", *group("test"))
     run_pytest(session, "-q", "-n", "auto", "--dist=worksteal", "tests/races", *session.posargs)
 
 

@@ -19,6 +19,7 @@ from ._messages import (
     ToolResult,
     ToolStatus,
 )
+from ._names import publish as _publish
 from ._outcome import ReplyResult
 from ._reply import Reply
 from ._usage import Usage
@@ -58,3 +59,5 @@ __all__ = [
     "events",
     "tool",
 ]
+
+_publish(globals())

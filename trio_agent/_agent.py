@@ -32,7 +32,7 @@ class Agent(Settings):
         model: Such as `trio_agent.models.OpenAIChat`.
         tools: `Tool`s, or bare functions.
         instructions: The system prompt.
-        name: What to call it in traces, and as a sub-agent.
+        name: What it is called, in its repr and by default as a sub-agent.
         limits: What one reply may spend.
         observers: Plain functions, called with every event in order. Unlike a reader, they also
             see the events that close a cancelled reply. One that raises fails the reply.
@@ -161,7 +161,7 @@ class Agent(Settings):
             timeout=timeout,
             permission=permission,
         )
-        return attrs.evolve(plain, delegates=True)
+        return attrs.evolve(plain, _body=plain._body._replace(delegates=True))
 
 
 def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:

@@ -78,7 +78,7 @@ class Execution:
 
     @property
     def may_wait(self) -> bool:
-        return self._tool._blocks or callable(self._permission)
+        return self._tool._body.blocks or callable(self._permission)
 
     async def prepare(self) -> None:
         """Wait for what a start needs: the permission function's word, then a thread."""
@@ -91,7 +91,7 @@ class Execution:
             except Exception as error:
                 logger.exception("The permission function of tool %r failed", self._tool.name)
                 self._permission = error
-        if self._tool._blocks and self._is_allowed():
+        if self._tool._body.blocks and self._is_allowed():
             self._thread = await Thread.reserve()
 
     def _is_allowed(self) -> bool:
@@ -123,7 +123,7 @@ class Execution:
         entry, state, tool = self.entry, self.state, self._tool
         if entry.state is State.DONE:  # interrupt_call() came first.
             return
-        if tool._handler is None:
+        if tool._body.handler is None:
             state.hand_out(entry)
             return
         timeout_at = math.inf if tool.timeout is None else trio.current_time() + tool.timeout
@@ -154,7 +154,7 @@ class Execution:
 
     @trio.lowlevel.disable_ki_protection
     async def _body(self) -> object:
-        handler = self._tool._handler
+        handler = self._tool._body.handler
         assert handler is not None
         if self._thread:
             return await self._thread.run(handler, self._context)

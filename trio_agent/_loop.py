@@ -159,7 +159,7 @@ class Loop:
                 tools=agent.tools,
                 max_output_tokens=agent.max_output_tokens,
                 output_schema=self._output_type.schema if self._output_type else None,
-                wire=Wire(ledger.encoder_cache, first_round=not ledger.tally.rounds),
+                _wire=Wire(ledger.encoder_cache, first_round=not ledger.tally.rounds),
             )
             attempt, delay = Attempt(agent.model, request, state, self.feed, self.stop), None
             try:

@@ -119,7 +119,7 @@ class Request:
     tools: tuple[ToolSpec, ...] = ()
     max_output_tokens: int | None = None
     output_schema: Mapping[str, Any] | None = None
-    _wire: Wire = attrs.field(factory=Wire, eq=False, repr=False)
+    _wire: Wire = attrs.field(factory=Wire, eq=False, repr=False, alias="_wire")
 
 
 class Emit(Protocol):

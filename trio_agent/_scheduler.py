@@ -106,7 +106,7 @@ class Scheduler:
                 raise ToolError(
                     f"There is no tool named {entry.call.name!r}. The tools are: {known}."
                 )
-            if entry.child and not tool._delegates:
+            if entry.child and not tool._body.delegates:
                 raise ToolError(f"It cannot go on: {tool.name!r} is no longer a sub-agent.")
             arguments = tool._parse(entry.call.arguments)
         except ToolError as error:

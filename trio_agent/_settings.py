@@ -33,7 +33,7 @@ def _as_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
     return observers
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Settings:
     model: Model
     tools: tuple[Tool, ...] = attrs.field(default=(), converter=_as_tools, kw_only=True)

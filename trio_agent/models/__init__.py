@@ -1,6 +1,7 @@
 """Models, and what it takes to write one."""
 
 from .._model import BlockEnd, Call, Counts, Emit, Finish, Model, Reasoning, Request, Text
+from .._names import publish as _publish
 from ._providers import Anthropic, OpenAIChat, OpenAIResponses
 
 __all__ = [
@@ -17,3 +18,5 @@ __all__ = [
     "Request",
     "Text",
 ]
+
+_publish(globals())

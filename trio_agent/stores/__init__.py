@@ -1,7 +1,10 @@
 """Where conversations are kept, so that they survive a crash and can be shared by processes."""
 
+from .._names import publish as _publish
 from .._store import Lease, Store
 from ._postgres import PostgresStore
 from ._sqlite import SQLiteStore
 
 __all__ = ["Lease", "PostgresStore", "SQLiteStore", "Store"]
+
+_publish(globals())

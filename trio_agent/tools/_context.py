@@ -31,6 +31,8 @@ current_call: contextvars.ContextVar[Host | None] = contextvars.ContextVar("call
 class ToolContext(Generic[Deps_co]):
     """What a tool may know of its call. A parameter annotated with this type receives it.
 
+    To test a tool by itself, make one and pass it. Its progress then goes nowhere.
+
     Attributes:
         call: The call, as the model made it.
         arguments: Its arguments by name, checked and structured.
@@ -40,7 +42,7 @@ class ToolContext(Generic[Deps_co]):
     call: ToolCall
     arguments: dict[str, Any]
     deps: Deps_co
-    _host: Host = attrs.field(repr=False)
+    _host: Host | None = attrs.field(default=None, repr=False, alias="_host")
 
     async def progress(self, text: str) -> None:
         """Add `text` to the call's progress, then checkpoint. Never waits for a reader.
@@ -51,5 +53,6 @@ class ToolContext(Generic[Deps_co]):
         `trio.from_thread.check_cancelled()` does.
         """
         check_type("the progress text", text, str)
-        self._host.report(text)
+        if self._host is not None:
+            self._host.report(text)
         await trio.lowlevel.checkpoint()

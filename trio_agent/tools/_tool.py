@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal, Self, TypeAlias, overload
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, overload
 
 import attrs
 
@@ -19,6 +19,16 @@ Decision: TypeAlias = Literal["allow", "ask", "deny"]
 Permission: TypeAlias = Decision | Callable[[ToolContext[Any]], Decision | Awaitable[Decision]]
 
 PERMISSIONS = ("allow", "ask", "deny")
+
+
+class Body(NamedTuple):
+    """How a tool is run. The defaults are those of one that the application runs."""
+
+    function: Callable[..., Any] | None = None  # As the user wrote it.
+    handler: Callable[[ToolContext[Any]], Any] | None = None  # Calls it, given the context.
+    blocks: bool = False  # It is a plain function.
+    structure: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    delegates: bool = False  # It runs a sub-agent, and can resume one.
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -38,12 +48,7 @@ class Tool(ToolSpec):
     concurrent: bool = False
     timeout: float | None = None
     permission: Permission = "allow"
-    # Takes the ToolContext. None if the application runs the tool.
-    _handler: Callable[[ToolContext[Any]], Any] | None = None
-    _blocks: bool = False  # The handler is a plain function.
-    _delegates: bool = False  # The handler runs a sub-agent, and can resume one.
-    _structure: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    _function: Callable[..., Any] | None = None
+    _body: Body = attrs.field(default=Body(), alias="_body")
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -69,9 +74,9 @@ class Tool(ToolSpec):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the tool's function directly, as in a unit test."""
-        if self._function is None:
+        if self._body.function is None:
             raise UsageError(f"tool {self.name!r} has no function to call")
-        return self._function(*args, **kwargs)
+        return self._body.function(*args, **kwargs)
 
     @classmethod
     def from_schema(
@@ -98,9 +103,7 @@ class Tool(ToolSpec):
             concurrent=concurrent,
             timeout=timeout,
             permission=permission,
-            handler=functools.partial(_call_plain, function) if blocks else function,
-            blocks=blocks,
-            function=function,
+            _body=Body(function, _handler(function, blocks), blocks),
         )
 
     @classmethod
@@ -130,7 +133,7 @@ class Tool(ToolSpec):
             raise ToolError(f"The arguments are not valid JSON: {error}") from None
         if not isinstance(value, dict):
             raise ToolError("The arguments must be a JSON object.")
-        return self._structure(value)
+        return self._body.structure(value)
 
 
 def _is_async(function: Callable[..., Any]) -> bool:
@@ -145,6 +148,10 @@ def _is_async(function: Callable[..., Any]) -> bool:
             " before that with ToolContext.progress()"
         )
     return any(map(inspect.iscoroutinefunction, (*outermost, *map(inspect.unwrap, outermost))))
+
+
+def _handler(call: Callable[[ToolContext[Any]], Any], blocks: bool) -> Callable[..., Any]:
+    return functools.partial(_call_plain, call) if blocks else call
 
 
 def _call_plain(handler: Callable[[ToolContext[Any]], Any], context: ToolContext[Any]) -> Any:
@@ -210,10 +217,12 @@ def tool(
             concurrent=concurrent,
             timeout=timeout,
             permission=permission,
-            handler=functools.partial(_call_plain, signature.call) if blocks else signature.call,
-            blocks=blocks,
-            structure=signature.structure,
-            function=function,
+            _body=Body(
+                function,
+                _handler(signature.call, blocks),
+                blocks=blocks,
+                structure=signature.structure,
+            ),
         )
 
     return decorate if function is None else decorate(function)
