@@ -9,8 +9,9 @@ import pytest
 import trio
 import trio.testing
 
-from trio_agent import AgentError
+from trio_agent import Agent, AgentError, Conversation, ToolCall
 from trio_agent.errors import UsageError
+from trio_agent.testing import ScriptedModel, Turn
 
 from .support import HERE, Notes, http_tools, is_alive, run, stdio_tools, until
 
@@ -32,8 +33,7 @@ async def assert_all_gone(notes):
     for server in notes["pid"][::2]:
         with pytest.raises(ProcessLookupError):  # Reaped, too.
             os.kill(int(server), 0)
-    # Children have been killed, but we cannot wait for the kernel to be done with them.
-    await until(lambda: not any(map(is_alive, notes["pid"])))
+    assert not any(map(is_alive, notes["pid"]))
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,43 @@ async def test_every_way_out(notes, mock_clock, error):
         raised = caught
     mock_clock.rate = 1
     assert ("cancel" if scope.cancelled_caught else raised) is error
+    await assert_all_gone(notes)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other groups are found in /proc")
+@pytest.mark.parametrize("faults", [["apart"], ["apart", "stubborn"]])
+async def test_a_child_in_a_group_of_its_own(notes, mock_clock, faults):
+    async with unruly(notes, *faults):
+        mock_clock.rate = 20
+    await assert_all_gone(notes)
+
+
+async def test_a_block_inside_a_tool_closes_within_the_grace(notes, mock_clock):
+    async def serve() -> None:
+        """Keep a server until the stop."""
+        async with unruly(notes, "stubborn"):
+            mock_clock.autojump_threshold = 0.01
+            scope.cancel()
+            await trio.sleep_forever()
+
+    model, conversation = ScriptedModel([Turn(calls=[ToolCall("c", "serve")])]), Conversation()
+    with trio.CancelScope() as scope:
+        await Agent(model, tools=[serve], grace=0.5).run("go", conversation)
+    assert trio.current_time() <= 0.5
+    assert conversation.tool_results["c"].status == "interrupted"
+    await assert_all_gone(notes)
+
+
+async def test_a_server_does_not_take_on_the_grace_of_the_call_that_restarts_it(notes, mock_clock):
+    async with unruly(notes, "stubborn") as tools:
+        mock_clock.rate = 20
+        os.kill(int(notes["pid"][0]), signal.SIGKILL)
+        await until(lambda: not any(map(is_alive, notes["pid"])))
+        mock_clock.rate = 0
+        say = ToolCall("c", "say", json.dumps(EMPTY))
+        await Agent(ScriptedModel([Turn(calls=[say]), Turn()]), tools=tools, grace=0.1).run("go")
+        mock_clock.autojump_threshold, left = 0.001, trio.current_time()
+    assert trio.current_time() - left >= 2  # A second to exit, and another after SIGTERM.
     await assert_all_gone(notes)
 
 

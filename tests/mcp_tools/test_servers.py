@@ -227,6 +227,36 @@ async def test_a_session_that_the_server_forgot_is_replaced(http):
         assert (await run(idle, "pid")).status == "ok"
 
 
+async def test_blocks_at_once_leave_the_user_s_generators_alone(http):
+    closed = []
+
+    async def aiter_numbers():  # Named like those that are closed for the SDK.
+        try:
+            for number in itertools.count():
+                yield number
+        finally:
+            closed.append(True)
+
+    async def use(path):
+        async with http_tools(http[0] + path, permission="allow") as tools:
+            numbers = aiter_numbers()
+            for expected in range(2):
+                assert await anext(numbers) == expected
+                assert (await run(tools, "steps")).status == "ok"
+        assert await anext(numbers) == 2
+        kept.append(numbers)
+        hooks.add(sys.get_asyncgen_hooks())
+
+    kept, hooks = [], set()
+    async with trio.open_nursery() as nursery:
+        for path in ("/mcp", "/legacy", "/mcp"):
+            nursery.start_soon(use, path)
+    assert (closed, len(hooks)) == ([], 1)
+    with pytest.warns(ResourceWarning, match="aiter_numbers"):  # trio still looks after them.
+        kept.clear()
+    await until(lambda: len(closed) == 3)
+
+
 async def test_options_and_headers(http):
     headers = {"Authorization": "Bearer right"}
     async with http_tools(http[0] + "/locked", headers=headers, prefix="my", timeout=7) as tools:

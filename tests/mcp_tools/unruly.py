@@ -13,7 +13,7 @@ import time
 faults = sys.argv[1:]
 if "stubborn" in faults:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The child inherits this.
-child = subprocess.Popen(["sleep", "60"])
+child = subprocess.Popen(["sleep", "60"], process_group=0 if "apart" in faults else None)
 with open(os.environ["NOTES"], "a") as notes:
     print(f"pid {os.getpid()}\npid {child.pid}", file=notes)
 if os.path.exists(os.environ["NOTES"] + ".broken"):

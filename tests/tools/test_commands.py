@@ -255,7 +255,7 @@ async def test_a_group_is_signalled_only_while_its_id_is_ours(monkeypatch):
 @pytest.mark.parametrize(("command", "grace"), [("exec sleep 99", LONG), (STUBBORN, 0)])
 async def test_without_proc(monkeypatch, command, grace):
     monkeypatch.setattr("trio_agent.tools._processes._HAS_PROC", False)
-    monkeypatch.setattr("trio_agent.tools._command.KILL_SECONDS", 0.2)  # Zombies count there.
+    monkeypatch.setattr("trio_agent.tools._processes.KILL_SECONDS", 0.2)  # Zombies count there.
     assert await run_command(["false"]) == CommandResult(exit_code=1, output="")
     stop_at = "ready" if command == STUBBORN else "pid"
     result = await result_of(shell_rig(f"echo pid=$$; {command}", grace=grace), stop_at=stop_at)

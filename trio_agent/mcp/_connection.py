@@ -1,5 +1,6 @@
 """A server's tool calls, over one link after another."""
 
+import contextvars
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,8 @@ class Connection:
     def __init__(self, endpoint: Callable[[], Endpoint], nursery: trio.Nursery) -> None:
         self._endpoint = endpoint
         self._nursery = nursery
+        # A link belongs to the block, and must not take on the grace of a call that reconnects.
+        self._context = contextvars.copy_context()
         self._links: list[Link] = []  # The last is in use. Others may be finishing their calls.
         self._closed = False
 
@@ -68,7 +71,7 @@ class Connection:
     async def _connect(self) -> Link:
         if not self._links or self._links[-1].retired:
             self._links = [link for link in self._links if not link.ended]
-            self._links.append(Link(self._endpoint(), self._nursery))
+            self._links.append(self._context.run(Link, self._endpoint(), self._nursery))
         link = self._links[-1]
         await link.settled.wait()
         return link

@@ -14,7 +14,11 @@ import trio
 
 
 class _Hook:
-    """Stands before trio's hook until the run ends, when trio puts back the one that it found."""
+    """Stands before trio's hook until the run ends, when trio puts back the one that it found.
+
+    One serves all blocks. It passes every generator on, and keeps only those that a task of the
+    SDK begins while it reads a response.
+    """
 
     def __init__(self, previous: Callable[[Any], None] | None) -> None:
         self._previous = previous

@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from ..errors import UsageError
 from ._generators import close_generators_with
-from ._link import MAX_MESSAGE_BYTES
+from ._link import MAX_MESSAGE_BYTES, closing_deadline
 
 CLOSE_SECONDS = 1  # For the server to hear that its session is over.
 
@@ -71,4 +71,4 @@ class Http:
                         async with read.clone() as own_read, write.clone() as own_write:
                             yield own_read, own_write
                     finally:
-                        closing.deadline = trio.current_time() + CLOSE_SECONDS
+                        closing.deadline = closing_deadline(CLOSE_SECONDS)

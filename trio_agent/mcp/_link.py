@@ -14,9 +14,17 @@ from mcp import Client, types
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
+from .._grace import cleanup_scope
+
 START_SECONDS = 60  # Generous, because launchers such as npx download the server first.
 FLUSH_SECONDS = 0.25  # For the cancellations of the last calls to go out.
 MAX_MESSAGE_BYTES = 64 * 2**20
+
+
+def closing_deadline(seconds: float) -> float:
+    """For one step of closing. In a block inside a tool, the steps share the reply's grace."""
+    now = trio.current_time()
+    return min(now + seconds, (now + cleanup_scope().deadline) / 2)
 
 
 class Endpoint(Protocol):
@@ -65,7 +73,7 @@ class Link:
     def close(self) -> None:
         for call in self._calls:
             call.cancel()
-        self._scope.deadline = min(self._scope.deadline, trio.current_time() + FLUSH_SECONDS)
+        self._scope.deadline = min(self._scope.deadline, closing_deadline(FLUSH_SECONDS))
         self._retire()
 
     def _retire(self) -> None:

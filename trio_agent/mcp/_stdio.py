@@ -8,7 +8,6 @@ import json
 import logging
 import math
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -23,16 +22,18 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
 from ..errors import UsageError
-from ._link import MAX_MESSAGE_BYTES
+from ..tools._processes import LONGEST_PAUSE, Session
+from ._link import MAX_MESSAGE_BYTES, closing_deadline
 
 logger = logging.getLogger("trio_agent.mcp")
 
 EXIT_SECONDS = 1  # For the server to exit when its input ends, and again when it is terminated.
-KILL_SECONDS = 0.25  # For the killed to let go of the pipes. One that left the group never does.
-REAP_SECONDS = 10  # Runs out only for a process that cannot be killed.
+DRAIN_SECONDS = 0.25  # For the pipes to end. Those that a daemon holds never do.
 
 
 class Stdio:
+    _session: Session
+
     def __init__(
         self,
         argv: Sequence[str | os.PathLike[str]],
@@ -110,42 +111,36 @@ class Stdio:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            start_new_session=True,  # A group to signal, and out of reach of the terminal's Ctrl-C.
+            start_new_session=True,  # To find its children, and to be out of reach of Ctrl-C.
         )
+        self._session = Session(process.pid, lambda: process.returncode is not None)
         try:
             yield process
         finally:
             if not self._killed:  # Ctrl-C struck in one of our tasks.
-                self._kill(process)
+                await self._session.kill()
             for pipe in (process.stdin, process.stdout, process.stderr):
                 assert pipe is not None
                 await trio.aclose_forcefully(pipe)
-            with trio.move_on_after(REAP_SECONDS):
-                await process.wait()
 
     async def _stop(self, process: trio.Process) -> None:
         # A server that is still starting has nothing to finish, and is not reading.
         starting = not self._has_spoken and not self._output_ended.is_set()
-        with trio.move_on_after(0 if starting else EXIT_SECONDS):
+        with trio.move_on_at(closing_deadline(0 if starting else EXIT_SECONDS)):
             await process.wait()
         if (status := process.returncode) and self.trouble is None:
             how = (
                 f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
             )
             self.trouble = f"it {how}"
-        _signal_group(process, signal.SIGTERM)
-        await self._wait_for_all(process, EXIT_SECONDS)
-        self._kill(process)
-        await self._wait_for_all(process, KILL_SECONDS)
-
-    def _kill(self, process: trio.Process) -> None:
-        _signal_group(process, signal.SIGKILL)
-        self._killed = True  # Once is enough, and the id may come to be someone else's.
-
-    async def _wait_for_all(self, process: trio.Process, seconds: float) -> None:
-        """We cannot wait for its children, but we can for the pipes that they inherited."""
-        with trio.move_on_after(seconds):
+        self._session.terminate()
+        with trio.move_on_at(closing_deadline(EXIT_SECONDS)):
             await process.wait()
+            while not self._session.is_empty():  # noqa: ASYNC110  # No event tells of that.
+                await trio.sleep(LONGEST_PAUSE)
+        await self._session.kill()
+        self._killed = True  # From now on, the id may come to be someone else's.
+        with trio.move_on_at(closing_deadline(DRAIN_SECONDS)):
             await self._output_ended.wait()
             await self._log_ended.wait()
 
@@ -209,8 +204,3 @@ class Stdio:
             tail = (tail + text)[-500:]
             self.last_words = tail.strip()
         self._log_ended.set()
-
-
-def _signal_group(process: trio.Process, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
-        os.killpg(process.pid, number)

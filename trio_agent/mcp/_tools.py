@@ -33,9 +33,11 @@ def stdio_tools(
 ) -> AbstractAsyncContextManager[list[Tool]]:
     """Run an MCP server for the length of an `async with` block, which gets its tools.
 
-    However the block is left, the server's input is closed; its process group is terminated
-    within a second, and killed within another. What the server writes to stderr is logged to
-    `trio_agent.mcp`, at level INFO.
+    However the block is left, the server's input is closed; it and its children are
+    terminated within a second, and killed within another (sooner, inside a tool whose `grace` is
+    short). The same processes are beyond reach as in `run_command`.
+
+    What the server writes to stderr is logged to `trio_agent.mcp`, at level INFO.
 
     Args:
         argv: The program and its arguments. No shell is involved.

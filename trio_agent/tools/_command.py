@@ -2,10 +2,8 @@
 
 import codecs
 import contextlib
-import logging
 import os
 import signal
-import time
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -17,17 +15,12 @@ from .._grace import cleanup_scope
 from .._text import Excerpt
 from ..errors import ToolError, UsageError
 from ._context import current_call
-from ._processes import Session, StrPath
+from ._processes import FIRST_PAUSE, LONGEST_PAUSE, Child, StrPath
 from ._tool import Permission, Tool, tool
-
-logger = logging.getLogger("trio_agent")
 
 MAX_OUTPUT_BYTES = 1024 * 1024
 READ_BYTES = 64 * 1024  # In one task step.
 PIPE_BYTES = 1024 * 1024  # The most that an unprivileged process can make a pipe hold.
-# No portable event tells that a process group has emptied, so we look: soon, then less often.
-FIRST_PAUSE, LONGEST_PAUSE = 0.001, 0.05
-KILL_SECONDS = 1.0  # For SIGKILL to act. Only a process stuck in the kernel, or not ours, needs it.
 
 
 @attrs.frozen(kw_only=True)
@@ -142,7 +135,7 @@ def _check_setting(cwd: StrPath | None, env: Mapping[str, str] | None) -> None:
 class _Command:
     """One run. With `remarks`, its output ends with what a model should know beside it."""
 
-    _session: Session
+    _child: Child
 
     def __init__(self, limit: int | None, *, progress: bool, remarks: bool = False) -> None:
         self._limit = limit
@@ -158,12 +151,12 @@ class _Command:
         self, argv: Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None
     ) -> CommandResult:
         await launch_gate()  # Nothing yields between it and the `try` that answers for the process.
-        self._session = session = _start(argv, cwd, env)
-        with session.pipe:
+        self._child = child = _start(argv, cwd, env)
+        with child.pipe:
             try:
-                os.set_blocking(session.pipe.fileno(), False)
-                await self._read_until(session.leader_has_exited)
-                left_some = not session.is_empty()
+                os.set_blocking(child.pipe.fileno(), False)
+                await self._read_until(child.has_exited)
+                left_some = not child.session.is_empty()
             finally:
                 try:
                     await self._terminate()
@@ -180,27 +173,18 @@ class _Command:
         return CommandResult(exit_code=exit_code, output=str(self._output), truncated=truncated)
 
     async def _terminate(self) -> None:
-        self._session.terminate()
+        self._child.session.terminate()
         with cleanup_scope() as scope:
             # The rest is for what follows under the same deadline, such as storing the result.
             scope.deadline = (trio.current_time() + scope.deadline) / 2
-            await self._read_until(self._session.is_empty)
+            await self._read_until(self._child.session.is_empty)
 
     async def _kill(self) -> int | None:
-        """Not bound by the grace, nor by trio's clock: dying takes real time, however little."""
-        session, give_up_at = self._session, time.monotonic() + KILL_SECONDS
         try:
-            session.kill()
-            with trio.CancelScope(shield=True):
-                while not session.is_empty():
-                    if time.monotonic() > give_up_at:
-                        logger.warning("A process in session %d outlived SIGKILL", session.id)
-                        self._remark("One of its processes could not be killed.")
-                        break
-                    await trio.sleep(FIRST_PAUSE)
-                    session.kill()
+            if not await self._child.session.kill():
+                self._remark("One of its processes could not be killed.")
         finally:
-            exit_code = session.reap()
+            exit_code = self._child.reap()
         return exit_code
 
     async def _read_until(self, done: Callable[[], bool]) -> None:
@@ -211,12 +195,12 @@ class _Command:
                 pause = min(2 * pause, LONGEST_PAUSE)
                 if self._at_end:
                     await trio.sleep_forever()
-                await trio.lowlevel.wait_readable(self._session.pipe)
+                await trio.lowlevel.wait_readable(self._child.pipe)
                 self._read(READ_BYTES)
                 pause = FIRST_PAUSE
 
     def _read(self, size: int) -> None:
-        data = self._session.pipe.read(size)
+        data = self._child.pipe.read(size)
         if data is not None:
             self._at_end = not data
             self._add(self._decoder.decode(data))
@@ -240,9 +224,9 @@ class _Command:
             self._call.report(text)
 
 
-def _start(argv: Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None) -> Session:
+def _start(argv: Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None) -> Child:
     try:
-        return Session(argv, cwd, env)
+        return Child(argv, cwd, env)
     except (OSError, ValueError) as error:  # ValueError is for a null byte.
         place = "" if cwd is None else f" in {os.fspath(cwd)!r}"
         raise ToolError(f"Could not start {os.fspath(argv[0])!r}{place}: {error}") from error

@@ -1,20 +1,30 @@
 """A child process and all that it starts: finding, signalling and reaping them."""
 
 import contextlib
+import logging
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+import trio
+
+logger = logging.getLogger("trio_agent")
+
 StrPath: TypeAlias = str | os.PathLike[str]
+
+# No portable event tells that a process group has emptied, so we look: soon, then less often.
+FIRST_PAUSE, LONGEST_PAUSE = 0.001, 0.05
+KILL_SECONDS = 1.0  # For SIGKILL to act. Only a process stuck in the kernel, or not ours, needs it.
 
 _HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
 
 
-class Session:
-    """A child that leads a new session, and so a new process group, without a terminal.
+class Child:
+    """A command that leads a new session, and so a new process group, without a terminal.
 
     This is not a `trio.Process` for two reasons. That starts in a thread, some time after the last
     look at cancellation. And it reaps the child on exit, which frees the id that we go on
@@ -26,7 +36,7 @@ class Session:
     def __init__(
         self, argv: Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None
     ) -> None:
-        self._child = subprocess.Popen(
+        self._popen = subprocess.Popen(
             argv,
             cwd=cwd,
             env=env,
@@ -36,37 +46,64 @@ class Session:
             bufsize=0,
             start_new_session=True,
         )
-        assert self._child.stdout is not None
-        self.pipe = self._child.stdout
-        self.id = self._child.pid
-        self._gone = False
+        assert self._popen.stdout is not None
+        self.pipe = self._popen.stdout
+        self.session = Session(self._popen.pid, self.has_exited)
 
-    def leader_has_exited(self) -> bool:
+    def has_exited(self) -> bool:
         if _HAS_PROC:
             with contextlib.suppress(ChildProcessError):  # The application ignores SIGCHLD.
-                return bool(os.waitid(os.P_PID, self.id, os.WEXITED | os.WNOHANG | os.WNOWAIT))
-        return self._child.poll() is not None
+                flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+                return bool(os.waitid(os.P_PID, self._popen.pid, flags))
+        return self._popen.poll() is not None
+
+    def reap(self) -> int | None:
+        """Its exit code, if it has exited. Nothing may be signalled after this."""
+        return self._popen.poll()
+
+
+class Session:
+    """The processes of the session that a child of ours leads. Its owner reaps that child."""
+
+    def __init__(self, id: int, leader_has_exited: Callable[[], bool]) -> None:
+        self.id = id
+        self._leader_has_exited = leader_has_exited
+        self._gone = False
 
     def is_empty(self) -> bool:
-        return self.leader_has_exited() and not self._live_groups()
+        return self._leader_has_exited() and not self._live_groups()
 
     def terminate(self) -> None:
         # A stopped process acts on SIGTERM only once it runs again.
         self._send(signal.SIGTERM, signal.SIGCONT)
 
-    def kill(self) -> None:
-        self._send(signal.SIGKILL)
+    async def kill(self) -> bool:
+        """Returns whether all are dead.
 
-    def reap(self) -> int | None:
-        """The leader's exit code, if it has exited. Nothing may be signalled after this."""
+        Not bound by the grace, nor by trio's clock: dying takes real time, however little.
+        """
+        give_up_at = time.monotonic() + KILL_SECONDS
+        try:
+            self._send(signal.SIGKILL)
+            with trio.CancelScope(shield=True):
+                while not self.is_empty():
+                    if time.monotonic() > give_up_at:
+                        logger.warning("A process in session %d outlived SIGKILL", self.id)
+                        return False
+                    await trio.sleep(FIRST_PAUSE)
+                    self._send(signal.SIGKILL)
+            return True
+        finally:
+            self._reap_orphans()
+
+    def _reap_orphans(self) -> None:
+        """They are ours where we are process 1, as in a container without an init."""
         if _HAS_PROC:
-            # Where we are process 1, as in a container without an init, the orphans are ours.
             with contextlib.suppress(OSError):
                 for pid in self._members():
                     if pid != self.id:
                         with contextlib.suppress(ChildProcessError):
                             os.waitpid(pid, os.WNOHANG)
-        return self._child.poll()
 
     def _send(self, *signals: signal.Signals) -> None:
         groups = self._live_groups()
