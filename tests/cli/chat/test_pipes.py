@@ -134,6 +134,14 @@ def test_a_missing_key_gets_one_line(run, monkeypatch):
     assert run("chat", "--model", "m", "Hi") == (1, "", line)
 
 
+@pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
+def test_a_missing_key_is_told_before_anything_begins(run, monkeypatch, protocol):
+    monkeypatch.setattr("httpx.AsyncHTTPTransport", lambda **_: pytest.fail("it was sent"))
+    status, _, err = run("chat", "--model", "m", "--protocol", protocol, "--mcp", "./absent", "Hi")
+    assert (status, "no API key" in err) == (1, True)
+    assert run("chat", "--list") == (0, "", "")
+
+
 def test_a_missing_server_gets_one_line(run, monkeypatch):
     monkeypatch.setattr("trio_agent.cli._chat._startup.Agent", functools.partial(Agent, retries=1))
     with socket.socket() as ours:

@@ -72,6 +72,16 @@ def test_a_parked_conversation_asks_again_and_takes_each_answer(server, run, ter
     assert statuses() == ["denied", "interrupted", "ok", "ok", "ok", "ok"]
 
 
+def test_ctrl_c_at_an_old_question_leaves_a_newer_reply_alone(server, run, terminal):
+    server.script += [calls("deploy", target="old"), calls("deploy", target="new")]
+    chat = terminal("Hi")
+    chat.expect("Allow?")
+    assert run(*server.argv, "Never mind")[0] == 1
+    chat.type(CTRL_C)
+    assert chat.status() == 130
+    assert ["new" in pending.call.arguments for pending in stored().pending] == [True]
+
+
 def test_typing_ahead_approves_nothing_and_ctrl_d_leaves_the_question_open(server, terminal):
     server.script.append(calls("deploy", target="x"))
     chat = terminal("Hi")

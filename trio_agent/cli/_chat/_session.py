@@ -62,8 +62,10 @@ class Session:
                 except trio.Cancelled:
                     # A running reply has closed itself by now. A parked one has no task to cancel.
                     if self.conversation.pending:
+                        # By its id: another process may have begun a new one while we asked.
+                        parked = self.conversation.reply_id
                         with trio.move_on_after(self.agent.grace, shield=True):
-                            await self.agent.interrupt(self.conversation)
+                            await self.agent.interrupt(self.conversation, reply_id=parked)
                     raise
         except AgentError as error:
             return report(error, self.screen)

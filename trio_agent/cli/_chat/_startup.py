@@ -10,8 +10,9 @@ from pathlib import Path
 
 import trio
 
-from ... import Agent, AgentError, Tool
+from ... import Agent, AgentError, Message, TextPart, Tool
 from ...errors import StoreError, UsageError
+from ...models import Request
 from ...stores import SQLiteStore
 from ...tools import shell
 from . import PROTOCOLS, Model
@@ -82,6 +83,17 @@ async def _list(store: SQLiteStore, screen: Screen) -> int:
     return 0
 
 
+async def _check_key(model: Model) -> None:
+    """A model refuses a missing key before it waits for anything. Cancelled, it sends nothing."""
+
+    async def emit(*chunks: object) -> None:
+        pass
+
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        await model.stream(Request(messages=(Message(role="user", parts=(TextPart("?"),)),)), emit)
+
+
 async def _chat(
     arguments: argparse.Namespace,
     prompt: str | None,
@@ -94,6 +106,7 @@ async def _chat(
     if name is None:
         name = f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}"
     async with model, _store(arguments.db) as store, contextlib.AsyncExitStack() as servers:
+        await _check_key(model)
         conversation = await store.load(name)
         transcript = Transcript(screen)
         agent = Agent(
