@@ -6,10 +6,9 @@ plugin, and warn if it was imported first.
 
 from . import errors, events
 from ._agent import Agent
-from ._answers import Answers, Approve, Deny, Pending, PendingKind, Provide
-from ._conversation import Conversation
-from ._limits import Limits
-from ._messages import (
+from ._data.answers import Answers, Approve, Deny, Pending, PendingKind, Provide
+from ._data.limits import Limits
+from ._data.messages import (
     Attachment,
     EndReason,
     Message,
@@ -19,10 +18,11 @@ from ._messages import (
     ToolResult,
     ToolStatus,
 )
+from ._data.outcome import ReplyResult
+from ._data.usage import Usage
 from ._names import publish as _publish
-from ._outcome import ReplyResult
-from ._reply import Reply
-from ._usage import Usage
+from ._runtime.reply import Reply
+from ._state.conversation import Conversation
 from .errors import AgentError, ConversationBusy, LimitExceeded, ModelError, ToolError
 from .tools._context import ToolContext
 from .tools._tool import Tool, tool

@@ -6,16 +6,16 @@ from typing import Any, TypeAlias, TypeVar, overload
 
 import attrs
 
-from ._answers import Answers
 from ._checks import check_type
-from ._conversation import Conversation
-from ._interrupting import interrupt
-from ._messages import Attachment, Message, Part, TextPart
-from ._outcome import ReplyResult
-from ._reply import Reply, open_reply
-from ._resuming import new_reply_id, reply_id_of
-from ._settings import Settings
-from ._subagent import run_subagent
+from ._data.answers import Answers
+from ._data.messages import Attachment, Message, Part, TextPart
+from ._data.outcome import ReplyResult
+from ._runtime.interrupting import interrupt
+from ._runtime.reply import Reply, open_reply
+from ._runtime.settings import Settings
+from ._runtime.subagent import run_subagent
+from ._state.conversation import Conversation
+from ._state.resuming import new_reply_id, reply_id_of
 from .errors import UsageError
 from .tools._context import ToolContext
 from .tools._tool import Permission, Tool, tool
@@ -83,13 +83,13 @@ class Agent(Settings):
             conversation = Conversation()
         check_type("conversation", conversation, Conversation)
         opening = prompt if isinstance(prompt, Answers) else _user_message(prompt)
-        output_type = None
+        typed = None
         if output is not None:
-            from ._output import OutputType  # It imports cattrs, which is slow.
+            from ._runtime.output import TypedOutput  # It imports cattrs, which is slow.
 
-            output_type = OutputType(output)
+            typed = TypedOutput(output)
         reply_id = reply_id_of(opening) if isinstance(opening, Answers) else new_reply_id()
-        return open_reply(self, conversation, reply_id, opening, deps=deps, output_type=output_type)
+        return open_reply(self, conversation, reply_id, opening, deps=deps, output=typed)
 
     @overload
     async def run(

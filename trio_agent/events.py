@@ -2,9 +2,9 @@
 
 import attrs
 
-from ._answers import Pending
-from ._messages import EndReason, ToolCall, ToolResult
-from ._usage import Usage
+from ._data.answers import Pending
+from ._data.messages import EndReason, ToolCall, ToolResult
+from ._data.usage import Usage
 from .errors import ModelError
 
 __all__ = [

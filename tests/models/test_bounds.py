@@ -6,7 +6,8 @@ import json
 import httpx
 import pytest
 
-from trio_agent import ModelError, _draft
+from trio_agent import ModelError
+from trio_agent._state import draft
 from trio_agent.models import Anthropic, OpenAIChat, OpenAIResponses, _decoding, _sse
 
 from ..support import Rig, assert_can_go_on, statuses
@@ -57,7 +58,7 @@ async def test_a_response(monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("make", [saying, calling])
 async def test_text_and_arguments(kind, make, monkeypatch):
-    monkeypatch.setattr(_draft, "MAX_TEXT_BYTES", MIB)
+    monkeypatch.setattr(draft, "MAX_TEXT_BYTES", MIB)
     first, again = map(sse, make(kind, "x" * 50_000)[:2])
     message, read = await flood(kind, itertools.chain([first], itertools.repeat(again)))
     assert "over 1 MiB of text and arguments" in message
@@ -78,7 +79,7 @@ async def test_text_and_arguments(kind, make, monkeypatch):
     ],
 )
 async def test_the_number_of_parts(kind, part, monkeypatch):
-    monkeypatch.setattr(_draft, "MAX_BLOCKS", 20)
+    monkeypatch.setattr(draft, "MAX_BLOCKS", 20)
     message, read = await flood(kind, (sse(part(n)) for n in itertools.count()))
     assert "over 20 tool calls and other parts" in message
     assert read < 50 * len(sse(part(0)))

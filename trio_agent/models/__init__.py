@@ -1,6 +1,6 @@
 """Models, and what it takes to write one."""
 
-from .._model import BlockEnd, Call, Counts, Emit, Finish, Model, Reasoning, Request, Text
+from .._data.model import BlockEnd, Call, Counts, Emit, Finish, Model, Reasoning, Request, Text
 from .._names import publish as _publish
 from ._providers import Anthropic, OpenAIChat, OpenAIResponses
 

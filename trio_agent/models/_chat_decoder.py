@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from .._model import OUT_OF_TOKENS, REFUSALS, Call, Counts, Reasoning, Request, Text
+from .._data.model import CUT_SHORT, Call, Counts, Reasoning, Request, Text
 from ..errors import ModelError
 from . import _failures
 from ._decoding import Decoder, count, string
@@ -56,7 +56,7 @@ class ChatDecoder(Decoder):
                 raise _failures.from_event(error)
             reason = choice.get("finish_reason")
             # It may come twice, and the second must not vouch for a response that was cut.
-            if reason and self._finish_reason not in OUT_OF_TOKENS | REFUSALS:
+            if reason and self._finish_reason not in CUT_SHORT:
                 self._finish_reason = string(reason)
         if usage := event.get("usage") or (
             "x_groq" in event and (event["x_groq"] or {}).get("usage")
@@ -218,4 +218,4 @@ class ChatDecoder(Decoder):
             self.chunks.append(self.block_end(data))
         reason = "refusal" if self._refused else self._finish_reason or "stop"
         cut = self.spent and not all(call.closed for call in self._calls)
-        self.finish("length" if cut and reason not in OUT_OF_TOKENS | REFUSALS else reason)
+        self.finish("length" if cut and reason not in CUT_SHORT else reason)

@@ -1,7 +1,7 @@
 """Requests of OpenAI Chat Completions. No I/O."""
 
-from .._messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult
-from .._model import Request, ToolSpec
+from .._data.messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult
+from .._data.model import Request, ToolSpec
 from ._encoding import (
     JSON,
     Encoder,

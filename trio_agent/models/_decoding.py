@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from .. import _json
-from .._draft import check_part_count
-from .._model import BlockEnd, Chunk, Counts, Finish, Request
+from .._data.model import BlockEnd, Chunk, Counts, Finish, Request
+from .._state.draft import check_part_count
 from ..errors import ModelError, StreamTruncated
 from . import _failures
 from ._sse import SSEReader

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import attrs
 
 from .. import _json
-from .._messages import (
+from .._data.messages import (
     Attachment,
     Message,
     Part,
@@ -21,8 +21,9 @@ from .._messages import (
     ToolResult,
     ToolStatus,
 )
-from .._model import Request, ToolSpec
+from .._data.model import Request, ToolSpec
 from .._text import clean
+from ..errors import UsageError
 from ._servers import Server
 
 JSON = dict[str, Any]
@@ -153,6 +154,8 @@ class Encoder(abc.ABC):
 
     def encode(self, request: Request) -> bytes:
         messages = request.messages
+        if not messages:
+            raise UsageError("a request needs at least one message")
         known: _Encoded | None = request._wire.cache.get("encoded")
         # Comparing is cheap, as the same objects are equal without a look inside. It lets a model
         # that wraps ours send another history.

@@ -12,7 +12,7 @@ import httpx
 import trio
 
 from .._checks import check_seconds, check_type
-from .._model import Emit, Request
+from .._data.model import Emit, Request
 from ..errors import AuthenticationFailed, ModelError, UsageError
 from . import _failures
 from ._decoding import Decoder

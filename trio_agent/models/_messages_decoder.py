@@ -6,7 +6,15 @@ from typing import Any
 import attrs
 
 from .. import _json
-from .._model import OUT_OF_TOKENS, REFUSALS, BlockEnd, Call, Counts, Reasoning, Request, Text
+from .._data.model import (
+    CUT_SHORT,
+    BlockEnd,
+    Call,
+    Counts,
+    Reasoning,
+    Request,
+    Text,
+)
 from ..errors import ModelError
 from ._decoding import Decoder, count, string
 
@@ -111,6 +119,6 @@ class MessagesDecoder(Decoder):
         if reason == "schema_enforcement_failed":
             raise ModelError("the server could not keep the model to its schema", retryable=True)
         self._cut_call |= any(block.start["type"] == "tool_use" for block in self._open.values())
-        if self._cut_call and reason not in OUT_OF_TOKENS | REFUSALS:
+        if self._cut_call and reason not in CUT_SHORT:
             reason = "max_tokens"
         self.finish(reason)

@@ -1,6 +1,6 @@
 """Requests of Anthropic Messages. No I/O."""
 
-from .._messages import (
+from .._data.messages import (
     Attachment,
     Message,
     Part,
@@ -10,7 +10,7 @@ from .._messages import (
     ToolResult,
     ToolStatus,
 )
-from .._model import Request, ToolSpec
+from .._data.model import Request, ToolSpec
 from ._encoding import (
     JSON,
     Encoder,

@@ -5,7 +5,15 @@ from typing import Any
 import attrs
 
 from .. import _json
-from .._model import OUT_OF_TOKENS, REFUSALS, BlockEnd, Call, Counts, Reasoning, Request, Text
+from .._data.model import (
+    CUT_SHORT,
+    BlockEnd,
+    Call,
+    Counts,
+    Reasoning,
+    Request,
+    Text,
+)
 from . import _failures
 from ._decoding import Decoder, count, string
 
@@ -152,7 +160,7 @@ class ResponsesDecoder(Decoder):
         whole_calls = self._calls and all(c.done for c in self._calls) and not self._malformed_call
         if "incomplete" in (status, response.get("status")):
             reason = string((response.get("incomplete_details") or {}).get("reason"))
-            self.finish(reason if reason in OUT_OF_TOKENS | REFUSALS else "incomplete")
+            self.finish(reason if reason in CUT_SHORT else "incomplete")
         elif self._cut_call or (self.spent and not whole_calls):
             self.finish("max_output_tokens")
         else:

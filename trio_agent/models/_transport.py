@@ -17,8 +17,8 @@ from typing import Any, Protocol
 import httpx
 import trio
 
+from .._data.model import Wire
 from .._grace import cleanup_scope
-from .._model import Wire
 from .._text import describe
 from ..errors import ModelError, StreamTruncated, UsageError
 

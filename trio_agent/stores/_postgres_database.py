@@ -17,7 +17,7 @@ from typing import Any
 import psycopg
 import psycopg.conninfo
 
-from .._records import VERSION, check_version
+from .._state.records import VERSION, check_version
 from ..errors import StoreError, UsageError
 from ._threaded import check_whole
 

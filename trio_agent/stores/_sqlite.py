@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from .._checks import check_seconds
-from .._records import VERSION, check_version
+from .._state.records import VERSION, check_version
 from ..errors import FormatError, StoreError, UsageError
 from ._presence import Presence, is_present
 from ._threaded import ThreadedStore, check_whole

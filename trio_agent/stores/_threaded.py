@@ -11,7 +11,7 @@ import trio
 
 from .._checks import check_id
 from .._grace import cleanup_scope
-from .._store import Lease, Store
+from .._state.store import Lease, Store
 from ..errors import ConversationBusy, FormatError, StoreError, UsageError
 
 T = TypeVar("T")

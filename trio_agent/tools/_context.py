@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from .._checks import check_type
-from .._messages import ToolCall
+from .._data.messages import ToolCall
 
 Deps_co = TypeVar("Deps_co", covariant=True)
 

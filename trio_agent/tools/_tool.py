@@ -11,7 +11,7 @@ import attrs
 
 from .. import _json
 from .._checks import check_seconds, check_type
-from .._model import ToolSpec
+from .._data.model import ToolSpec
 from ..errors import ToolError, UsageError
 from ._context import ToolContext
 

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from ._conversation import Conversation
-from ._records import Opened
-from ._store import catch_up
-from .errors import ConversationBusy
+from .._state.conversation import Conversation
+from .._state.records import Opened
+from .._state.store import catch_up
+from ..errors import ConversationBusy
 
 POLL = 0.05  # Seconds between looks at a reply that another process is stopping.
 

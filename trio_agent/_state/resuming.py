@@ -4,11 +4,11 @@ import secrets
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from ._answers import Answer, Answers, Pending, PendingKind, Provide
-from ._calls import Entry
-from ._ledger import Ledger
-from ._messages import Message
-from .errors import InvalidAnswers
+from .._data.answers import Answer, Answers, Pending, PendingKind, Provide
+from .._data.messages import Message
+from ..errors import InvalidAnswers
+from .calls import Entry
+from .ledger import Ledger
 
 
 class Resume:

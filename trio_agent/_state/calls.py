@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ._answers import Pending
-from ._messages import ToolCall, ToolResult, ToolStatus
+from .._data.answers import Pending
+from .._data.messages import ToolCall, ToolResult, ToolStatus
 
 if TYPE_CHECKING:
-    from ._ledger import Ledger
+    from .ledger import Ledger
 
 
 class State(enum.StrEnum):

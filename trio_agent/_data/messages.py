@@ -5,9 +5,9 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from ._checks import check_type
-from ._text import clean
-from .errors import UsageError
+from .._checks import check_type
+from .._text import clean
+from ..errors import UsageError
 
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import attrs
 
-from ._checks import check_count, check_seconds, check_type
-from ._feed import Observer
-from ._grace import DEFAULT_GRACE
-from ._limits import Limits
-from ._model import Model
-from ._text import size
-from .errors import UsageError
-from .tools._tool import Tool, tool
+from .._checks import check_count, check_seconds, check_type
+from .._data.limits import Limits
+from .._data.model import Model
+from .._grace import DEFAULT_GRACE
+from .._text import size
+from ..errors import UsageError
+from ..tools._tool import Tool, tool
+from .feed import Observer
 
 
 def _as_tools(tools: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:

@@ -5,7 +5,10 @@ from collections.abc import Callable
 
 import trio
 
-from ._grace import Grace, current_grace
+from .._data.limits import Limits
+from .._gate import is_stopped
+from .._grace import Grace, current_grace
+from ..errors import LimitExceeded
 
 logger = logging.getLogger("trio_agent")
 
@@ -18,6 +21,13 @@ def without_cancelled(error: BaseException) -> BaseException | None:
     while isinstance(rest, BaseExceptionGroup) and len(rest.exceptions) == 1:
         rest = rest.exceptions[0]
     return rest
+
+
+def check_limit(limits: Limits, name: str, spent: int) -> None:
+    """A reply that is stopped already keeps that as its reason."""
+    limit = getattr(limits, name)
+    if limit is not None and spent > limit and not is_stopped():
+        raise LimitExceeded(name, limit)
 
 
 class Stop:

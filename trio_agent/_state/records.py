@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from ._calls import Step
-from ._messages import (
+from .._data.messages import (
     Attachment,
     EndReason,
     Message,
@@ -22,8 +21,9 @@ from ._messages import (
     ToolCall,
     ToolResult,
 )
-from ._usage import Usage
-from .errors import FormatError
+from .._data.usage import Usage
+from ..errors import FormatError
+from .calls import Step
 
 if TYPE_CHECKING:
     import cattrs

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import attrs
 
-from ._checks import check_type
-from ._messages import ToolCall
-from .errors import InvalidAnswers
+from .._checks import check_type
+from ..errors import InvalidAnswers
+from .messages import ToolCall
 
 
 class PendingKind(enum.StrEnum):

@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 import attrs
 
-from ._messages import Message
+from .messages import Message
 
 
 @attrs.frozen
@@ -74,6 +74,7 @@ OUT_OF_TOKENS = frozenset(
     }
 )
 REFUSALS = frozenset({"refusal", "content_filter"})
+CUT_SHORT = OUT_OF_TOKENS | REFUSALS
 # The provider has paused a long turn of its own tools, and goes on if it is sent back as it is.
 PAUSE = "pause_turn"
 

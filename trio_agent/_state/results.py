@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from ._messages import Attachment, Message, TextPart, ToolCall, ToolResult, ToolStatus
-from ._text import clean, clip, describe, room_after
+from .._data.messages import Attachment, Message, TextPart, ToolCall, ToolResult, ToolStatus
+from .._text import clean, clip, describe, room_after
 
 if TYPE_CHECKING:
     import cattrs

@@ -7,11 +7,11 @@ from typing import Any
 
 import attrs
 
-from ._messages import Message, Part, ReasoningPart, TextPart, ToolCall
-from ._model import BlockEnd, Call, Chunk, Counts, Finish, Reasoning, Text
-from ._text import clean, size
-from ._usage import Usage
-from .errors import ModelError, UsageError
+from .._data.messages import Message, Part, ReasoningPart, TextPart, ToolCall
+from .._data.model import BlockEnd, Call, Chunk, Counts, Finish, Reasoning, Text
+from .._data.usage import Usage
+from .._text import clean, size
+from ..errors import ModelError, UsageError
 
 # Far above what any model can write. Reasoning has a limit of its own.
 MAX_TEXT_BYTES = 32 * 1024 * 1024

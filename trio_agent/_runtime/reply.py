@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 
 import trio
 
-from ._answers import Answers
-from ._checks import check_type
-from ._conversation import Conversation
-from ._loop import Loop, Parent
-from ._outcome import Output_co, ReplyResult
-from ._resuming import Opening, match_answers
-from ._settings import Settings
-from ._stopping import logger, without_cancelled
-from ._text import clean
-from .errors import ConversationBusy, UsageError
-from .events import Event
+from .._checks import check_type
+from .._data.answers import Answers
+from .._data.outcome import Output_co, ReplyResult
+from .._state.conversation import Conversation
+from .._state.resuming import Opening, match_answers
+from .._text import clean
+from ..errors import ConversationBusy, UsageError
+from ..events import Event
+from .loop import Loop, Parent
+from .settings import Settings
+from .stopping import logger, without_cancelled
 
 if TYPE_CHECKING:
-    from ._output import OutputType
+    from .output import TypedOutput
 
 
 class Reply(Generic[Output_co]):
@@ -114,7 +114,7 @@ async def open_reply(
     prompt: Opening | None,
     *,
     deps: Any = None,
-    output_type: "OutputType | None" = None,
+    output: "TypedOutput | None" = None,
     parent: Parent | None = None,
 ) -> AsyncIterator[Reply[Any]]:
     """Run a loop beside the caller's block. Entry never checkpoints."""
@@ -134,7 +134,7 @@ async def open_reply(
                 conversation,
                 reply_id,
                 deps=deps,
-                output_type=output_type,
+                output=output,
                 parent=parent,
                 on_fatal=nursery.cancel_scope.cancel,
             )

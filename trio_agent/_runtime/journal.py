@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from ._conversation import Conversation, Running
-from ._records import encode
-from ._stopping import Stop, logger
-from ._store import Lease, Store, catch_up
-from .errors import StoreError
+from .._state.conversation import Conversation, Running
+from .._state.records import encode
+from .._state.store import Lease, Store, catch_up
+from ..errors import StoreError
+from .stopping import Stop, logger
 
 
 class Journal:

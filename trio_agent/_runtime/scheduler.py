@@ -6,14 +6,14 @@ from typing import Any
 
 import trio
 
-from ._calls import PARKED, Entry, State
-from ._execution import Execution
-from ._gate import launch_gate
-from ._messages import ToolStatus
-from ._state import ReplyState
-from ._stopping import Stop
-from .errors import ToolError
-from .tools._tool import Tool
+from .._data.messages import ToolStatus
+from .._gate import launch_gate
+from .._state.calls import PARKED, Entry, State
+from .._state.changes import ReplyState
+from ..errors import ToolError
+from ..tools._tool import Tool
+from .execution import Execution
+from .stopping import Stop
 
 
 class Scheduler:

@@ -9,16 +9,16 @@ from collections.abc import Callable
 
 import attrs
 
-from . import events
-from ._answers import Answer, Answers, Approve, Deny, Pending, Provide
-from ._calls import Entry, State, Step
-from ._ledger import Ledger
-from ._limits import Limits
-from ._messages import EndReason, Message, Part, TextPart, ToolResult, ToolStatus
-from ._records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
-from ._results import make_result, with_account
-from ._resuming import Opening, match_answers, new_pending_id
-from ._usage import NO_USAGE, Usage
+from .. import events
+from .._data.answers import Answer, Answers, Approve, Deny, Pending, Provide
+from .._data.limits import Limits
+from .._data.messages import EndReason, Message, Part, TextPart, ToolResult, ToolStatus
+from .._data.usage import NO_USAGE, Usage
+from .calls import Entry, State, Step
+from .ledger import Ledger
+from .records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
+from .results import make_result, with_account
+from .resuming import Opening, match_answers, new_pending_id
 
 
 class ReplyState:

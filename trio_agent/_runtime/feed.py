@@ -7,9 +7,9 @@ from types import CoroutineType
 import attrs
 import trio
 
-from ._text import Excerpt
-from .errors import UsageError
-from .events import Event, ReasoningDelta, SubagentEvent, TextDelta, ToolProgress, _innermost
+from .._text import Excerpt
+from ..errors import UsageError
+from ..events import Event, ReasoningDelta, SubagentEvent, TextDelta, ToolProgress, _innermost
 
 Observer = Callable[[Event], object]
 

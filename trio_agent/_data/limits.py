@@ -2,7 +2,7 @@
 
 import attrs
 
-from ._checks import check_count
+from .._checks import check_count
 
 
 @attrs.frozen(kw_only=True)

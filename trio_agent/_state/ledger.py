@@ -5,9 +5,8 @@ from typing import Any
 
 import attrs
 
-from ._answers import Pending, PendingKind
-from ._calls import Entry, IllegalTransition, Step
-from ._messages import (
+from .._data.answers import Pending, PendingKind
+from .._data.messages import (
     Attachment,
     EndReason,
     Message,
@@ -17,10 +16,11 @@ from ._messages import (
     ToolCall,
     ToolResult,
 )
-from ._records import Allowed, Closed, Finished, Nested, Opened, Record, Said, Spent, Stepped
-from ._text import size
-from ._usage import NO_USAGE
-from .errors import FormatError
+from .._data.usage import NO_USAGE
+from .._text import size
+from ..errors import FormatError
+from .calls import Entry, IllegalTransition, Step
+from .records import Allowed, Closed, Finished, Nested, Opened, Record, Said, Spent, Stepped
 
 _CUT_NOTE = Message("user", (TextPart("[Your previous answer was interrupted before its end.]"),))
 

@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Protocol
 
-from ._checks import check_id
-from ._conversation import Conversation, Running
-from ._ledger import Ledger
-from ._records import decode, encode
+from .._checks import check_id
+from .conversation import Conversation, Running
+from .ledger import Ledger
+from .records import decode, encode
 
 
 class Lease(Protocol):

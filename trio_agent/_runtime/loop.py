@@ -6,28 +6,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
 
-from . import events
-from ._attempts import Attempt, retry_delay
-from ._conversation import Conversation
-from ._feed import Feed, Observer
-from ._gate import is_stopped, launch_gate
-from ._grace import current_grace
-from ._journal import Journal
-from ._messages import EndReason, ToolStatus
-from ._model import OUT_OF_TOKENS, REFUSALS, Request, Wire
-from ._outcome import ReplyResult
-from ._resuming import Opening
-from ._scheduler import Scheduler
-from ._settings import Settings
-from ._state import ReplyState
-from ._stopping import Stop
-from .errors import InvalidOutput, LimitExceeded, ModelError, ToolError
+from .. import events
+from .._data.messages import EndReason, ToolStatus
+from .._data.model import CUT_SHORT
+from .._data.outcome import ReplyResult
+from .._gate import launch_gate
+from .._grace import current_grace
+from .._state.changes import ReplyState
+from .._state.conversation import Conversation
+from .._state.resuming import Opening
+from ..errors import LimitExceeded
+from .attempts import respond
+from .feed import Feed, Observer
+from .journal import Journal
+from .scheduler import Scheduler
+from .settings import Settings
+from .stopping import Stop, check_limit
 
 if TYPE_CHECKING:
-    from ._output import OutputType
-
-# Cut arguments can look whole, so none of the calls of such a response is run.
-_UNTRUSTED = OUT_OF_TOKENS | REFUSALS
+    from .output import TypedOutput
 
 # Of the grace, with a store: a stuck tool must leave time to write that it was abandoned.
 _TOOLS_SHARE = 0.8
@@ -48,7 +45,7 @@ class Loop:
         reply_id: str,
         *,
         deps: Any,
-        output_type: "OutputType | None",
+        output: "TypedOutput | None",
         parent: Parent | None,
         on_fatal: Callable[[], None],
     ) -> None:
@@ -71,9 +68,7 @@ class Loop:
             grace=self.stop.grace.seconds * (1 if store is None else _TOOLS_SHARE),
             flush=self._flush,
         )
-        self._output_type = output_type
-        self._output: Any = None
-        self._corrections = 0
+        self._output = output
         self._early_interrupts: list[str] = []
         self.last_round = False
         self.reason: EndReason | None = None  # Fixed when the state settles.
@@ -127,77 +122,22 @@ class Loop:
         while True:
             answered = False
             if not ledger.round:  # A resumed reply has its calls already.
-                self._check_limit("rounds", ledger.tally.rounds + 1)
-                await self._respond()
-                if state.finish_reason in _UNTRUSTED:
+                check_limit(state.limits, "rounds", ledger.tally.rounds + 1)
+                schema = self._output.schema if self._output else None
+                await respond(self._agent, state, self.feed, self.stop, self._flush, schema)
+                if state.finish_reason in CUT_SHORT:
                     self._refuse_calls()
-                answered = not state.calls_requested or state.finish_reason in _UNTRUSTED
+                answered = not state.calls_requested or state.finish_reason in CUT_SHORT
             await self._run_calls()
             await self._flush()
             await self.feed.let_reader_catch_up()
             await launch_gate()
             if ledger.pending:
                 return EndReason.PARKED
-            if answered and not state.steering and self._accept_answer():
+            if answered and not state.steering and (not self._output or self._output.accept(state)):
                 return EndReason.COMPLETED
             if self.last_round and not ledger.round:
                 return EndReason.INTERRUPTED
-
-    async def _respond(self) -> None:
-        agent, state, ledger = self._agent, self.state, self.state.ledger
-        failures = pauses = 0
-        while True:
-            await self._flush()
-            await launch_gate()
-            if state.steering and not state.paused:
-                state.provisional = None
-                state.deliver_steering()
-                await launch_gate()  # An observer of that may have stopped us.
-            request = Request(
-                messages=state.begin_attempt(),
-                instructions=agent.instructions,
-                tools=agent.tools,
-                max_output_tokens=agent.max_output_tokens,
-                output_schema=self._output_type.schema if self._output_type else None,
-                _wire=Wire(ledger.encoder_cache, first_round=not ledger.tally.rounds),
-            )
-            attempt, delay = Attempt(agent.model, request, state, self.feed, self.stop), None
-            try:
-                await attempt.stream()
-                delay = retry_delay(attempt.error, failures + 1, agent.retries)
-            finally:
-                attempt.settle(
-                    agent._fixed_bytes + ledger.history_bytes, retrying=delay is not None
-                )
-            if attempt.error is not None and delay is None:
-                raise attempt.error
-            await launch_gate()  # A model that swallowed Cancelled has left no answer.
-            self._check_limit("total_tokens", ledger.tally.tokens)
-            if delay is not None and isinstance(attempt.error, ModelError):
-                failures += 1
-                state.publish(events.Retrying(failures, delay, attempt.error, reply_id=self.id))
-                await trio.sleep(delay)
-            elif state.paused:
-                pauses += 1
-                self._check_limit("rounds", ledger.tally.rounds + pauses + 1)
-            else:
-                return
-
-    def _accept_answer(self) -> bool:
-        """Read the typed output, if one is wanted. False if the model has been asked to mend it."""
-        if self._output_type is None:
-            return True
-        if (reason := self.state.finish_reason) in _UNTRUSTED:  # Asking again would not help.
-            raise InvalidOutput(f"the model's answer was refused or cut short ({reason})")
-        try:
-            self._output = self._output_type.read(self.state.text)
-        except ToolError as error:
-            if self._corrections == self._agent.limits.corrections:
-                raise InvalidOutput(f"after {self._corrections} corrections: {error}") from None
-            self._corrections += 1
-            self.state.tell(f"{error}\nAnswer again, with only the JSON.")
-            return False
-        return True
 
     async def _run_calls(self) -> None:
         ledger, limit = self.state.ledger, self._agent.limits.tool_calls
@@ -207,18 +147,14 @@ class Loop:
         if limit is not None and ledger.tally.calls > limit:
             entries = entries[: limit - ledger.tally.calls]
         if await self._scheduler.run(entries):
-            self._check_limit("tool_calls", ledger.tally.calls)
+            check_limit(self._agent.limits, "tool_calls", ledger.tally.calls)
 
     def _refuse_calls(self) -> None:
+        # Cut arguments can look whole, so none of the calls of such a response is run.
         text = f"This call did not run: the response was cut short ({self.state.finish_reason})."
         for entry in self.state.ledger.round:
             if entry.result is None:
                 self.state.conclude(entry, ToolStatus.ERROR, text)
-
-    def _check_limit(self, name: str, spent: int) -> None:
-        limit = getattr(self._agent.limits, name)
-        if limit is not None and spent > limit and not is_stopped():
-            raise LimitExceeded(name, limit)
 
     async def _flush(self) -> None:
         """Wait until all records are durable."""
@@ -257,7 +193,7 @@ class Loop:
         self.result = ReplyResult(
             reason=reason,
             text=state.text,
-            output=self._output if reason is EndReason.COMPLETED else None,
+            output=self._output.value if self._output and reason is EndReason.COMPLETED else None,
             usage=state.usage,
             finish_reason=state.finish_reason,
             pending=state.ledger.pending if reason is EndReason.PARKED else (),

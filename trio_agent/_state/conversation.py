@@ -4,16 +4,16 @@ import json
 import secrets
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from . import _records
-from ._answers import Pending
-from ._checks import check_id, check_type
-from ._ledger import Ledger
-from ._messages import Message, ToolResult
-from ._usage import Usage
-from .errors import FormatError
+from .._checks import check_id, check_type
+from .._data.answers import Pending
+from .._data.messages import Message, ToolResult
+from .._data.usage import Usage
+from ..errors import FormatError
+from . import records
+from .ledger import Ledger
 
 if TYPE_CHECKING:
-    from ._store import Store
+    from .store import Store
 
 
 class Running(Protocol):
@@ -75,8 +75,8 @@ class Conversation:
 
     def to_json(self) -> str:
         """The whole conversation, in a versioned form that later releases will read."""
-        records = [_records.unstructure(record) for record in self._ledger.records]
-        return json.dumps({"version": _records.VERSION, "id": self._id, "records": records})
+        stored = [records.unstructure(record) for record in self._ledger.records]
+        return json.dumps({"version": records.VERSION, "id": self._id, "records": stored})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -84,11 +84,11 @@ class Conversation:
         if not isinstance(text, bytes):
             check_type("the JSON text", text, str)
             text = text.removeprefix("\ufeff")
-        parsed = _records.parse(text)
+        parsed = records.parse(text)
         data: dict[str, Any] = parsed if isinstance(parsed, dict) else {}
-        _records.check_version(data.get("version"))
+        records.check_version(data.get("version"))
         if not isinstance(data.get("id"), str) or not isinstance(data.get("records"), list):
             raise FormatError("the conversation is damaged: it lacks its id or its records")
         conversation = cls(id=data["id"])
-        conversation._ledger.replay(map(_records.structure, data["records"]))
+        conversation._ledger.replay(map(records.structure, data["records"]))
         return conversation

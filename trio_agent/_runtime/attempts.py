@@ -2,24 +2,74 @@
 
 import math
 import random
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 import trio
 
-from . import events
-from ._draft import Draft
-from ._feed import Feed
-from ._gate import is_stopped
-from ._messages import ToolCall
-from ._model import PAUSE, Chunk, Counts, Model, Request, Text
-from ._state import ReplyState
-from ._stopping import Stop, logger, without_cancelled
-from ._usage import NO_USAGE
-from .errors import LimitExceeded, ModelError, StreamStalled, StreamTruncated, UsageError
+from .. import events
+from .._data.messages import ToolCall
+from .._data.model import PAUSE, Chunk, Counts, Model, Request, Text, Wire
+from .._data.usage import NO_USAGE
+from .._gate import is_stopped, launch_gate
+from .._state.changes import ReplyState
+from .._state.draft import Draft
+from ..errors import LimitExceeded, ModelError, StreamStalled, StreamTruncated, UsageError
+from .feed import Feed
+from .settings import Settings
+from .stopping import Stop, check_limit, logger, without_cancelled
 
 FIRST_DELAY = 0.5
 LONGEST_DELAY = 8.0
 LONGEST_RETRY_AFTER = 120.0  # Told to wait longer than this, we let the caller decide.
 _YIELD_EVERY = 64  # Emits. One read of a socket can hold hundreds of deltas.
+
+
+async def respond(
+    agent: Settings,
+    state: ReplyState,
+    feed: Feed,
+    stop: Stop,
+    flush: Callable[[], Awaitable[None]],
+    output_schema: Mapping[str, Any] | None,
+) -> None:
+    """Make attempts until the conversation has a complete response, or raise."""
+    ledger = state.ledger
+    failures = pauses = 0
+    while True:
+        await flush()
+        await launch_gate()
+        if state.steering and not state.paused:
+            state.provisional = None
+            state.deliver_steering()
+            await launch_gate()  # An observer of that may have stopped us.
+        request = Request(
+            messages=state.begin_attempt(),
+            instructions=agent.instructions,
+            tools=agent.tools,
+            max_output_tokens=agent.max_output_tokens,
+            output_schema=output_schema,
+            _wire=Wire(ledger.encoder_cache, first_round=not ledger.tally.rounds),
+        )
+        attempt, delay = Attempt(agent.model, request, state, feed, stop), None
+        try:
+            await attempt.stream()
+            delay = retry_delay(attempt.error, failures + 1, agent.retries)
+        finally:
+            attempt.settle(agent._fixed_bytes + ledger.history_bytes, retrying=delay is not None)
+        if attempt.error is not None and delay is None:
+            raise attempt.error
+        await launch_gate()  # A model that swallowed Cancelled has left no answer.
+        check_limit(agent.limits, "total_tokens", ledger.tally.tokens)
+        if delay is not None and isinstance(attempt.error, ModelError):
+            failures += 1
+            state.publish(events.Retrying(failures, delay, attempt.error, reply_id=state.id))
+            await trio.sleep(delay)
+        elif state.paused:
+            pauses += 1
+            check_limit(agent.limits, "rounds", ledger.tally.rounds + pauses + 1)
+        else:
+            return
 
 
 def retry_delay(error: BaseException | None, failures: int, retries: int) -> float | None:

@@ -4,10 +4,10 @@ from typing import Generic, TypeVar
 
 import attrs
 
-from ._answers import Pending
-from ._messages import EndReason
-from ._model import OUT_OF_TOKENS, REFUSALS
-from ._usage import Usage
+from .answers import Pending
+from .messages import EndReason
+from .model import OUT_OF_TOKENS, REFUSALS
+from .usage import Usage
 
 Output_co = TypeVar("Output_co", covariant=True)
 

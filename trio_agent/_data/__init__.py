@@ -1,0 +1,1 @@
+"""Values: what every other layer passes around."""

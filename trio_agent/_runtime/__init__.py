@@ -1,0 +1,1 @@
+"""The trio part. Read `loop` first, then `scheduler`."""

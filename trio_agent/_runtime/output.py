@@ -1,0 +1,58 @@
+"""Typed output: the schema that a final answer has to fit, and reading the answer by it."""
+
+import re
+from typing import Any
+
+from .. import _json
+from .._data.model import CUT_SHORT
+from .._state.changes import ReplyState
+from ..errors import InvalidOutput, ToolError
+from ..tools._annotations import shape_of
+from ..tools._schema import schema_of
+from ..tools._shapes import Field, Record
+from ..tools._structure import structurer
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+class TypedOutput:
+    """The typed answer of one reply."""
+
+    def __init__(self, kind: object) -> None:
+        self.value: Any = None
+        self._corrections = 0
+        shape = shape_of(kind, "output")
+        self.schema = schema_of(shape)
+        # Providers want an object at the root, so a list or a number goes inside one.
+        self._wrapped = self.schema.get("type") != "object"
+        if self._wrapped:
+            shape = Record((Field("value", shape, required=True),))
+            self.schema = schema_of(shape)
+        self._structure = structurer(shape, "The answer does not fit the schema:")
+
+    def accept(self, state: ReplyState) -> bool:
+        """Read the model's answer into `value`. False if it has been asked to mend it."""
+        if state.finish_reason in CUT_SHORT:  # Asking again would not help.
+            raise InvalidOutput(
+                f"the model's answer was refused or cut short ({state.finish_reason})"
+            )
+        try:
+            self.value = self._read(state.text)
+        except ToolError as error:
+            if self._corrections == state.limits.corrections:
+                raise InvalidOutput(f"after {self._corrections} corrections: {error}") from None
+            self._corrections += 1
+            state.tell(f"{error}\nAnswer again, with only the JSON.")
+            return False
+        return True
+
+    def _read(self, text: str) -> Any:
+        """The answer's value, or a `ToolError` that tells the model what to mend."""
+        if fenced := _FENCED.fullmatch(text.strip()):
+            text = fenced[1]
+        try:
+            value = _json.loads(text)
+        except ValueError as error:
+            raise ToolError(f"The answer is not valid JSON: {error}") from None
+        value = self._structure(value)
+        return value["value"] if self._wrapped else value
