@@ -315,16 +315,21 @@ class AtStep(trio.abc.Instrument):
 
 @pytest.mark.parametrize("how", ["interrupt", "cancel"])
 @pytest.mark.parametrize(("trap", "grace"), [("", LONG), ("trap '' TERM;", 0)])
-async def test_a_stop_at_every_step(children, how, trap, grace):
+async def test_a_stop_at_every_step(children, how, trap, grace, tmp_path):
     statuses = set()
     for step in itertools.count(1):
-        rig = shell_rig(f"{trap} sleep 99 & echo one; sleep 99 & echo two", grace=grace)
+        # It ends only once the reader has heard from it, or a quick shell could outrun every stop.
+        heard = tmp_path / str(step)
+        command = f"{trap} sleep 99 & echo one; sleep 99 & until [ -e {heard} ]; do :; done"
+        rig = shell_rig(command, grace=grace)
         with trio.CancelScope() as scope:
             async with rig.agent.reply("hi", conversation := Conversation()) as reply:
                 at = AtStep(step, scope.cancel if how == "cancel" else reply.interrupt, children)
                 trio.lowlevel.add_instrument(at)
                 try:
-                    await reply.wait()
+                    async for event in reply:
+                        if isinstance(event, events.ToolProgress):
+                            heard.touch()
                 finally:
                     trio.lowlevel.remove_instrument(at)
         assert_nothing_left(children)
