@@ -92,7 +92,7 @@ class _Database:
     def open(self) -> None:
         with self._errors():
             self._connection = connection = sqlite3.connect(
-                self._path, self._timeout, isolation_level=None, check_same_thread=False
+                self._path, timeout=self._timeout, isolation_level=None, check_same_thread=False
             )
             if not self._has_tables(connection):  # Checked before anything is changed.
                 self._use_wal(connection)
