@@ -23,7 +23,7 @@ def parse_arguments():
     add("-c", "--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS)
     add("--no-10x", action="store_true", help="leave out the table of tenfold sizes")
     add("--samples", type=int, default=5, help="the most for one figure (default: 5)")
-    add("--seconds", type=float, default=14, help="the time for one figure (default: 14)")
+    add("--seconds", type=float, default=12, help="the time for one figure (default: 12)")
     arguments = parser.parse_args()
     if arguments.samples < 1:
         parser.error("--samples must be at least 1")

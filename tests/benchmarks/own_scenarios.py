@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import itertools
+import json
 import sys
 import tempfile
 import time
@@ -58,6 +59,15 @@ class InstantModel:
             await emit(Text("Done."), Finish())
 
 
+async def copy_into(store, name, conversation):
+    """One write, where growing it in the store would wait for the disk 15,000 times."""
+    records = json.loads(conversation.to_json())["records"]
+    lease = await store.acquire(name, "copy")
+    await lease.append(0, [json.dumps(record, separators=(",", ":")) for record in records])
+    await lease.release()
+    return len(records)
+
+
 @on_trio
 async def stored(url, size):
     """Grow a conversation to `size` rounds, load it, and go on: in one reply, then in many."""
@@ -73,12 +83,11 @@ async def stored(url, size):
         async with SQLiteStore(f"{folder}/bench.db") as store:
             await reply(await store.load("warm-up"), 3)
             await store.load("warm-up")
-            in_memory, written = Conversation(), await store.load("long")
+            in_memory = Conversation()
             await reply(in_memory, size)
-            await reply(written, size)
-            with timed(figures, "load", len(await store.read("long", 0))):
+            with timed(figures, "load", await copy_into(store, "long", in_memory)):
                 loaded = await store.load("long")
-            assert loaded.messages == written.messages
+            assert loaded.messages == in_memory.messages
             for name, conversation in (("memory", in_memory), ("append", loaded)):
                 with timed(figures, name, APPENDED):
                     await reply(conversation, APPENDED)

@@ -117,6 +117,7 @@ async def replies(bench, size):
             else:
                 tasks.create_task(reply(chat))
         await all_open.wait()
+        await bench.loop.sleep(0.1)  # So that the last one, too, is stopped waiting on its socket.
         opening = time.process_time() - began
         assert still_open(bench.url) == size
         memory = resident_bytes() - before

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import warnings
 
 import openai
 from pydantic_ai import Agent, RunCancelled, UsageLimits
@@ -15,6 +16,8 @@ from ._openai import client_options
 LOOP = asyncio
 PACKAGES = ("pydantic-ai-slim", "openai", "httpx2", "pydantic")
 NO_LIMIT = UsageLimits(request_limit=None)
+
+warnings.filterwarnings("ignore", "Model .* is deprecated")  # Ours only borrows its name.
 
 
 @contextlib.asynccontextmanager
