@@ -1,6 +1,7 @@
 """Against real servers. They start slowly, so a test checks several things with one."""
 
 import base64
+import gc
 import itertools
 import os
 import signal
@@ -252,8 +253,13 @@ async def test_blocks_at_once_leave_the_user_s_generators_alone(http):
         for path in ("/mcp", "/legacy", "/mcp"):
             nursery.start_soon(use, path)
     assert (closed, len(hooks)) == ([], 1)
-    with pytest.warns(ResourceWarning, match="aiter_numbers"):  # trio still looks after them.
+
+    def drop():
         kept.clear()
+        gc.collect()  # A traceback may still hold the frames that made them.
+
+    with pytest.warns(ResourceWarning, match="aiter_numbers"):  # trio still looks after them.
+        drop()
     await until(lambda: len(closed) == 3)
 
 
