@@ -6,10 +6,11 @@ import threading
 import pytest
 import trio
 
-from trio_agent import Conversation, Limits, ToolContext, events, tool
+from trio_agent import Agent, Conversation, Limits, Tool, ToolContext, events, tool
+from trio_agent.models import Call, Finish, Text
 from trio_agent.testing import Turn
 
-from .support import Rig, assert_can_go_on, call, statuses
+from .support import Rig, Streaming, assert_can_go_on, call, statuses
 
 
 async def cancelled_at(seconds, rig):
@@ -260,3 +261,40 @@ async def test_a_call_can_be_skipped_as_soon_as_one_is_requested(by, autojump_cl
             skip(event)
     assert rig.started == ["a"]
     assert rig.seen.names[2:5] == ["ToolRequested", "ToolRequested", "ToolFinished"]
+
+
+async def test_a_burst_of_deltas_does_not_cost_a_reader_its_chance_to_skip(autojump_clock):
+    ran = []
+
+    async def write() -> None:
+        ran.append(deltas)
+
+    async def burst(emit):
+        await emit(*[Text("x")] * deltas)
+        await emit(*(Call(index=index, name="write") for index in range(20)), Finish())
+
+    for deltas in range(200, 300, 10):  # noqa: B007  # The functions above read it.
+        async with Agent(Streaming(burst), tools=[write]).reply("hi") as reply:
+            async for event in reply:
+                if isinstance(event, events.ToolRequested):
+                    reply.interrupt()
+    assert ran == []
+
+
+@pytest.mark.parametrize("by", ["interrupt", "cancel", "deadline"])
+@pytest.mark.parametrize("first", [call("a", "ask"), call("a", "read", seconds="wrong")])
+async def test_a_stop_in_the_midst_of_admission_skips_the_rest(first, by, autojump_clock):
+    def stop(event):
+        if isinstance(event, events.ApprovalRequired | events.ToolFinished):
+            if by == "deadline":
+                autojump_clock.jump(2)
+            else:
+                (reply.interrupt if by == "interrupt" else scope.cancel)()
+
+    ask = Tool.external("ask", description="Asks.", concurrent=True, permission="ask")
+    calls = [first, call("b", "ask"), call("c", "read", seconds="wrong"), call("d", "read")]
+    rig, conversation = Rig(Turn(calls=calls), tools=[ask], observers=[stop]), Conversation()
+    with trio.move_on_after(1) as scope:
+        async with rig.agent.reply("hi", conversation) as reply:
+            await reply.wait()
+    assert statuses(conversation)[1:] == ["cancelled"] * 3

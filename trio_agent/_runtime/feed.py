@@ -117,10 +117,10 @@ class Feed:
 
         A reader pays a checkpoint for each event, so even a prompt one lags a few steps behind.
         Without this, what it asks for at the end of one round would land in the next. One that
-        is a whole buffer behind is not waited for.
+        is far behind is not waited for; a burst of deltas alone can put it a whole buffer behind.
         """
         idle_steps = 0
-        while 0 < len(self._unread) <= BUFFER and idle_steps < 2:
+        while 0 < len(self._unread) <= 2 * BUFFER and idle_steps < 2:
             before = len(self._unread)
             await trio.lowlevel.checkpoint()
             idle_steps = 0 if len(self._unread) < before else idle_steps + 1

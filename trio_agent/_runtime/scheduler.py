@@ -81,6 +81,8 @@ class Scheduler:
                             self._admitted.append(execution)
                             self._tasks += 1
                             nursery.start_soon(self._launch_next, name="trio_agent tool call")
+                        else:
+                            await launch_gate()  # An observer of that may have stopped us.
                     await self._wait_for_tasks(0)
                 except BaseException as error:  # See Stop.fail.
                     # We wait here, not in the nursery's exit, to learn of a stop at once: the
