@@ -84,7 +84,10 @@ async def test_damaged_json_is_refused_with_its_cause(snapshot, autojump_clock):
     for damaged, cause in [
         (snapshot[:-9], "not JSON"),
         ("[]", "no format version"),
+        (json.dumps({**data, "version": "1"}), "version is '1'"),
+        (json.dumps({**data, "version": 1.0}), "version is 1.0"),
         (json.dumps({**data, "version": 2}), "upgrade"),
+        *((json.dumps({**data, "id": id}), "printable") for id in ("", "a\nb", "a" * 501)),
         (json.dumps({**data, "records": [{"v": 2}]}), "upgrade"),
         (json.dumps({**data, "records": None}), "lacks"),
         (json.dumps({**data, "records": [{"v": 1, "type": "what"}]}), "damaged"),

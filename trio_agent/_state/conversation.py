@@ -8,7 +8,7 @@ from .._checks import check_id, check_type
 from .._data.answers import Pending
 from .._data.messages import Message, ToolResult
 from .._data.usage import Usage
-from ..errors import FormatError
+from ..errors import FormatError, UsageError
 from . import records
 from .ledger import Ledger
 
@@ -89,6 +89,9 @@ class Conversation:
         records.check_version(data.get("version"))
         if not isinstance(data.get("id"), str) or not isinstance(data.get("records"), list):
             raise FormatError("the conversation is damaged: it lacks its id or its records")
-        conversation = cls(id=data["id"])
+        try:
+            conversation = cls(id=data["id"])
+        except UsageError as error:
+            raise FormatError(f"the conversation is damaged: {error}") from None
         conversation._ledger.replay(map(records.structure, data["records"]))
         return conversation

@@ -151,8 +151,13 @@ def parse(text: str | bytes) -> Any:
 
 
 def check_version(version: object) -> None:
-    if type(version) is not int or version < 1:
+    if version is None:
         raise FormatError("this is not a trio_agent conversation: it has no format version")
+    if type(version) is not int or version < 1:
+        raise FormatError(
+            f"the conversation is damaged: its format version is {version!r:.99},"
+            " not a positive integer"
+        )
     if version > VERSION:
         raise FormatError(
             f"the conversation has format version {version}, newer than the version {VERSION}"
