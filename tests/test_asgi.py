@@ -1,4 +1,3 @@
-import inspect
 import json
 import math
 
@@ -425,8 +424,6 @@ async def test_from_a_starlette_route(autojump_clock, with_middleware):
 
     app = Starlette(routes=[Route("/chat", chat, methods=["POST"])])
     if with_middleware:
-        if "reason" not in inspect.signature(trio.CancelScope.cancel).parameters:
-            pytest.skip("this middleware uses anyio, which needs a newer trio")
         app.add_middleware(BaseHTTPMiddleware, dispatch=lambda request, go_on: go_on(request))
     await post(app)
 
