@@ -98,7 +98,7 @@ class Feed:
                     if isinstance(returned, CoroutineType):
                         returned.close()
                         raise UsageError(f"observers cannot be async, as {observer!r} is")
-                except BaseException as error:  # On_error raises it later.
+                except BaseException as error:  # The reply raises it once it has closed.
                     self._on_error(error)
             self._unobserved.popleft()
 

@@ -72,17 +72,12 @@ class Scheduler:
         try:
             async with trio.open_nursery() as nursery:
                 try:
-                    await launch_gate()
                     for entry in batch:
-                        if self._tasks >= self._max_parallel or self._stop.requested:
-                            await self._wait_for_tasks(self._max_parallel - 1)
-                            await launch_gate()
+                        await self._wait_for_tasks(self._max_parallel - 1)
                         if execution := await self._admit(entry):
                             self._admitted.append(execution)
                             self._tasks += 1
                             nursery.start_soon(self._launch_next, name="trio_agent tool call")
-                        else:
-                            await launch_gate()  # An observer of that may have stopped us.
                     await self._wait_for_tasks(0)
                 except BaseException as error:  # See Stop.fail.
                     # We wait here, not in the nursery's exit, to learn of a stop at once: the
@@ -99,6 +94,7 @@ class Scheduler:
 
     async def _admit(self, entry: Entry) -> Execution | None:
         """Do all that must precede a start, in call order. Returns None if there is to be none."""
+        await launch_gate()
         if not entry.can_go_on:
             return None
         tool = self._tools.get(entry.call.name)
@@ -119,7 +115,6 @@ class Scheduler:
         )
         self._executions[entry.call.id] = execution
         if execution.may_wait:
-            await launch_gate()
             with execution.cancel_scope():
                 await execution.prepare()
             await launch_gate()
