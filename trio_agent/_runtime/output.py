@@ -7,10 +7,10 @@ from .. import _json
 from .._data.model import CUT_SHORT
 from .._state.changes import ReplyState
 from ..errors import InvalidOutput, ToolError
-from ..tools._annotations import shape_of
-from ..tools._schema import schema_of
-from ..tools._shapes import Field, Record
-from ..tools._structure import structurer
+from ..tools._schema.annotations import shape_of
+from ..tools._schema.json_schema import schema_of
+from ..tools._schema.shapes import Field, Record
+from ..tools._schema.structure import structurer
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 

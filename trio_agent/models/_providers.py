@@ -4,8 +4,8 @@ import os
 
 import httpx
 
-from ._http import Codec, HTTPModel
 from ._servers import Server
+from .http._model import Codec, HTTPModel
 
 
 class OpenAIChat(HTTPModel):
@@ -18,8 +18,8 @@ class OpenAIChat(HTTPModel):
     _endpoint = "/chat/completions"
 
     def _codec(self) -> Codec:
-        from ._chat_decoder import ChatDecoder
-        from ._chat_encoder import ChatEncoder
+        from .chat._decoder import ChatDecoder
+        from .chat._encoder import ChatEncoder
 
         return ChatEncoder, ChatDecoder
 
@@ -33,8 +33,8 @@ class OpenAIResponses(HTTPModel):
     _endpoint = "/responses"
 
     def _codec(self) -> Codec:
-        from ._responses_decoder import ResponsesDecoder
-        from ._responses_encoder import ResponsesEncoder
+        from .responses._decoder import ResponsesDecoder
+        from .responses._encoder import ResponsesEncoder
 
         return ResponsesEncoder, ResponsesDecoder
 
@@ -51,8 +51,8 @@ class Anthropic(HTTPModel):
     _endpoint = "/messages"
 
     def _codec(self) -> Codec:
-        from ._messages_decoder import MessagesDecoder
-        from ._messages_encoder import MessagesEncoder
+        from .messages._decoder import MessagesDecoder
+        from .messages._encoder import MessagesEncoder
 
         return MessagesEncoder, MessagesDecoder
 

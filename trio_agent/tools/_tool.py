@@ -204,7 +204,7 @@ def tool(
 
     def decorate(function: Callable[..., Any]) -> Tool:
         # cattrs and the docstring parser are slow to import, and only this needs them.
-        from ._signature import Signature
+        from ._schema.signature import Signature
 
         if isinstance(function, Tool):
             raise UsageError(f"{function!r} is a tool already")

@@ -1,6 +1,6 @@
 """Reasoning that arrives inside the text, as `<think>...</think>` at its very start. No I/O."""
 
-from .._data.model import Reasoning, Text
+from ..._data.model import Reasoning, Text
 
 _OPEN, _CLOSE = "<think>", "</think>"
 

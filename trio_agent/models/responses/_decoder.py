@@ -4,8 +4,8 @@ from typing import Any
 
 import attrs
 
-from .. import _json
-from .._data.model import (
+from ... import _json
+from ..._data.model import (
     CUT_SHORT,
     BlockEnd,
     Call,
@@ -14,8 +14,8 @@ from .._data.model import (
     Request,
     Text,
 )
-from . import _failures
-from ._decoding import Decoder, count, string
+from .. import _failures
+from .._decoding import Decoder, count, string
 
 
 @attrs.define(eq=False)

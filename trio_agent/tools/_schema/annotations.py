@@ -13,12 +13,12 @@ from typing import Annotated, Any, ForwardRef, Literal, get_args, get_origin
 
 import attrs
 
-from .._text import describe
-from ..errors import UsageError
-from ._context import ToolContext
-from ._docstrings import Docs, read_docstring
-from ._scopes import Scope, annotations_of
-from ._shapes import (
+from ..._text import describe
+from ...errors import UsageError
+from .._context import ToolContext
+from .docstrings import Docs, read_docstring
+from .scopes import Scope, annotations_of
+from .shapes import (
     ANY,
     JSON_TYPES,
     SCALARS,

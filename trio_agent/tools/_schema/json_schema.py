@@ -4,8 +4,8 @@ import copy
 import enum
 from typing import Any
 
-from ._annotations import is_json_scalar
-from ._shapes import (
+from .annotations import is_json_scalar
+from .shapes import (
     ANY,
     STRING,
     Array,

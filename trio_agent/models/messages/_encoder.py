@@ -1,6 +1,6 @@
 """Requests of Anthropic Messages. No I/O."""
 
-from .._data.messages import (
+from ..._data.messages import (
     Attachment,
     Message,
     Part,
@@ -10,8 +10,8 @@ from .._data.messages import (
     ToolResult,
     ToolStatus,
 )
-from .._data.model import Request, ToolSpec
-from ._encoding import (
+from ..._data.model import Request, ToolSpec
+from .._encoding import (
     JSON,
     Encoder,
     arguments_object,

@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, ForwardRef, get_args, get_origin
 
-from ..errors import UsageError
-from ._annotations import MISSING, UNIONS, Reader, is_alias
-from ._context import ToolContext
-from ._docstrings import read_docstring
-from ._schema import schema_of
-from ._scopes import Scope, signature_of
-from ._shapes import Field, Record
-from ._structure import structurer
+from ...errors import UsageError
+from .._context import ToolContext
+from .annotations import MISSING, UNIONS, Reader, is_alias
+from .docstrings import read_docstring
+from .json_schema import schema_of
+from .scopes import Scope, signature_of
+from .shapes import Field, Record
+from .structure import structurer
 
 
 class Signature:

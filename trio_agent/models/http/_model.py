@@ -11,14 +11,14 @@ import attrs
 import httpx
 import trio
 
-from .._checks import check_seconds, check_type
-from .._data.model import Emit, Request
-from ..errors import AuthenticationFailed, ModelError, UsageError
-from . import _failures
-from ._decoding import Decoder
-from ._encoding import Encoder, Options, dumps
+from ..._checks import check_seconds, check_type
+from ..._data.model import Emit, Request
+from ...errors import AuthenticationFailed, ModelError, UsageError
+from .. import _failures
+from .._decoding import Decoder
+from .._encoding import Encoder, Options, dumps
+from .._servers import Server, server_at
 from ._secrets import redact, secrets_in
-from ._servers import Server, server_at
 from ._transport import Client, Transport, network_errors
 
 Codec: TypeAlias = tuple[type[Encoder], type[Decoder]]

@@ -15,9 +15,9 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn_from_attrs, override
 
-from .._text import clip, describe
-from ..errors import ToolError
-from ._shapes import Array, Map, OneOf, Record, Recursive, Row, Scalar, Shape, bare, kinds
+from ..._text import clip, describe
+from ...errors import ToolError
+from .shapes import Array, Map, OneOf, Record, Recursive, Row, Scalar, Shape, bare, kinds
 
 # As in cattrs, a hook also takes the type. These have no use for it.
 Hook: TypeAlias = Callable[[Any, Any], Any]

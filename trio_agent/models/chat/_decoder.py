@@ -6,10 +6,10 @@ from typing import Any
 
 import attrs
 
-from .._data.model import CUT_SHORT, Call, Counts, Reasoning, Request, Text
-from ..errors import ModelError
-from . import _failures
-from ._decoding import Decoder, count, string
+from ..._data.model import CUT_SHORT, Call, Counts, Reasoning, Request, Text
+from ...errors import ModelError
+from .. import _failures
+from .._decoding import Decoder, count, string
 from ._think_tags import ThinkTags
 
 _ORDINARY = frozenset({"role", "content", "tool_calls"})  # The fields of most deltas.

@@ -5,7 +5,7 @@ import sys
 from collections import ChainMap
 from typing import Any, ForwardRef, NamedTuple
 
-from ._shapes import Shape
+from .shapes import Shape
 
 
 class Scope(NamedTuple):

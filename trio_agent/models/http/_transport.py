@@ -17,10 +17,10 @@ from typing import Any, Protocol
 import httpx
 import trio
 
-from .._data.model import Wire
-from .._grace import cleanup_scope
-from .._text import describe
-from ..errors import ModelError, StreamTruncated, UsageError
+from ..._data.model import Wire
+from ..._grace import cleanup_scope
+from ..._text import describe
+from ...errors import ModelError, StreamTruncated, UsageError
 
 CONNECT_TIMEOUT = 15.0
 MAX_IDLE = 100

@@ -5,8 +5,8 @@ from typing import Any
 
 import attrs
 
-from .. import _json
-from .._data.model import (
+from ... import _json
+from ..._data.model import (
     CUT_SHORT,
     BlockEnd,
     Call,
@@ -15,8 +15,8 @@ from .._data.model import (
     Request,
     Text,
 )
-from ..errors import ModelError
-from ._decoding import Decoder, count, string
+from ...errors import ModelError
+from .._decoding import Decoder, count, string
 
 _INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 

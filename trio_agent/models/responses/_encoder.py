@@ -1,8 +1,8 @@
 """Requests of OpenAI Responses. No I/O."""
 
-from .._data.messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult
-from .._data.model import Request, ToolSpec
-from ._encoding import (
+from ..._data.messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult
+from ..._data.model import Request, ToolSpec
+from .._encoding import (
     JSON,
     Encoder,
     arguments_text,

@@ -1,0 +1,1 @@
+"""OpenAI Chat Completions: its requests and its stream. No I/O."""

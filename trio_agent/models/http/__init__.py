@@ -1,0 +1,1 @@
+"""The trio side that the three protocols share: one streamed POST, and its settings."""

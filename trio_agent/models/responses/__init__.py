@@ -1,0 +1,1 @@
+"""OpenAI Responses: its requests and its stream. No I/O."""
