@@ -134,7 +134,7 @@ async def test_a_tool_can_be_called_by_itself():
 
 
 def test_the_diagram_of_call_states_is_the_table():
-    from trio_agent._state.calls import TRANSITIONS
+    from trio_agent._state.call_states import TRANSITIONS
 
     drawn = re.findall(r"(?m)^ +(\w+) --> (\w+): (\w+)$", (DOCS / "architecture.md").read_text())
     assert drawn == [(a, b, step) for a, steps in TRANSITIONS.items() for step, b in steps.items()]

@@ -6,6 +6,7 @@ plugin, and warn if it was imported first.
 
 from . import errors, events
 from ._agent import Agent
+from ._conversation.conversation import Conversation
 from ._data.answers import Answers, Approve, Deny, Pending, PendingKind, Provide
 from ._data.limits import Limits
 from ._data.messages import (
@@ -22,7 +23,6 @@ from ._data.outcome import ReplyResult
 from ._data.usage import Usage
 from ._names import publish as _publish
 from ._runtime.reply import Reply
-from ._state.conversation import Conversation
 from .errors import AgentError, ConversationBusy, LimitExceeded, ModelError, ToolError
 from .tools._context import ToolContext
 from .tools._tool import Tool, tool

@@ -7,15 +7,15 @@ from typing import Any, TypeAlias, TypeVar, overload
 import attrs
 
 from ._checks import check_type
+from ._conversation.conversation import Conversation
+from ._conversation.interrupting import interrupt
 from ._data.answers import Answers
 from ._data.messages import Attachment, Message, Part, TextPart
 from ._data.outcome import ReplyResult
-from ._runtime.interrupting import interrupt
 from ._runtime.reply import Reply, open_reply
 from ._runtime.settings import Settings
 from ._runtime.subagent import run_subagent
-from ._state.conversation import Conversation
-from ._state.resuming import new_reply_id, reply_id_of
+from ._state.answering import new_reply_id, reply_id_of
 from .errors import UsageError
 from .tools._context import ToolContext
 from .tools._tool import Permission, Tool, tool

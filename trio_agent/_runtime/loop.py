@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import trio
 
 from .. import events
+from .._conversation.conversation import Conversation
+from .._conversation.writer import Journal
 from .._data.messages import EndReason, ToolStatus
 from .._data.model import CUT_SHORT
 from .._data.outcome import ReplyResult
 from .._gate import launch_gate
 from .._grace import current_grace
-from .._state.changes import ReplyState
-from .._state.conversation import Conversation
-from .._state.resuming import Opening
+from .._state.answering import Opening
+from .._state.recorder import ReplyState
 from ..errors import LimitExceeded
-from .attempts import respond
-from .feed import Feed, Observer
-from .journal import Journal
+from .attempt import respond
+from .event_queue import Feed, Observer
 from .scheduler import Scheduler
 from .settings import Settings
-from .stopping import Stop, check_limit
+from .stop import Stop, check_limit
 
 if TYPE_CHECKING:
     from .output import TypedOutput

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _json
 from .._data.model import CUT_SHORT
-from .._state.changes import ReplyState
+from .._state.recorder import ReplyState
 from ..errors import InvalidOutput, ToolError
 from ..tools._schema.annotations import shape_of
 from ..tools._schema.json_schema import schema_of

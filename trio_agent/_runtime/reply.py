@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 import trio
 
 from .._checks import check_type
+from .._conversation.conversation import Conversation
 from .._data.answers import Answers
 from .._data.outcome import Output_co, ReplyResult
-from .._state.conversation import Conversation
-from .._state.resuming import Opening, match_answers
+from .._state.answering import Opening, match_answers
 from .._text import clean
 from ..errors import ConversationBusy, UsageError
 from ..events import Event
 from .loop import Loop, Parent
 from .settings import Settings
-from .stopping import logger, without_cancelled
+from .stop import logger, without_cancelled
 
 if TYPE_CHECKING:
     from .output import TypedOutput

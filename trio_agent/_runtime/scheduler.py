@@ -8,12 +8,12 @@ import trio
 
 from .._data.messages import ToolStatus
 from .._gate import launch_gate
-from .._state.calls import PARKED, Entry, State
-from .._state.changes import ReplyState
+from .._state.call_states import PARKED, Entry, State
+from .._state.recorder import ReplyState
 from ..errors import ToolError
 from ..tools._tool import Tool
-from .execution import Execution
-from .stopping import Stop
+from .stop import Stop
+from .tool_call import Execution
 
 
 class Scheduler:

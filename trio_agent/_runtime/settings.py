@@ -14,7 +14,7 @@ from .._grace import DEFAULT_GRACE
 from .._text import size
 from ..errors import UsageError
 from ..tools._tool import Tool, tool
-from .feed import Observer
+from .event_queue import Observer
 
 
 def _as_tools(tools: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:

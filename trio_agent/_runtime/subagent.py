@@ -6,18 +6,18 @@ stopping, storing, parking and recovering reach it by the ways that they reach a
 
 from typing import Any
 
+from .._conversation.conversation import Conversation
 from .._data.messages import EndReason, Message, TextPart
 from .._gate import is_stopped
-from .._state.conversation import Conversation
-from .._state.resuming import Opening, Resume, new_reply_id
+from .._state.answering import Opening, Resume, new_reply_id
 from .._text import describe
 from ..errors import AgentError, LimitExceeded, ToolError, UsageError
 from ..events import Event, UsageReported, _innermost
 from ..tools._context import ToolContext
-from .execution import SUSPENDED, Execution
 from .loop import Parent
 from .reply import open_reply
 from .settings import Settings
+from .tool_call import SUSPENDED, Execution
 
 
 async def run_subagent(agent: Settings, prompt: str, context: ToolContext[Any]) -> object:

@@ -23,7 +23,7 @@ from .._data.messages import (
 )
 from .._data.usage import Usage
 from ..errors import FormatError
-from .calls import Step
+from .call_states import Step
 
 if TYPE_CHECKING:
     import cattrs

@@ -1,7 +1,7 @@
 """Where conversations are kept, so that they survive a crash and can be shared by processes."""
 
+from .._conversation.store import Lease, Store
 from .._names import publish as _publish
-from .._state.store import Lease, Store
 from ._postgres import PostgresStore
 from ._sqlite import SQLiteStore
 

@@ -10,8 +10,8 @@ from typing import Protocol, Self, TypeVar
 import trio
 
 from .._checks import check_id
+from .._conversation.store import Lease, Store
 from .._grace import cleanup_scope
-from .._state.store import Lease, Store
 from ..errors import ConversationBusy, FormatError, StoreError, UsageError
 
 T = TypeVar("T")

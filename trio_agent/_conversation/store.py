@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from .._checks import check_id
+from .._state.log import Ledger
+from .._state.records import decode, encode
 from .conversation import Conversation, Running
-from .ledger import Ledger
-from .records import decode, encode
 
 
 class Lease(Protocol):

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from .._state.conversation import Conversation, Running
+from .._runtime.stop import Stop, logger
 from .._state.records import encode
-from .._state.store import Lease, Store, catch_up
 from ..errors import StoreError
-from .stopping import Stop, logger
+from .conversation import Conversation, Running
+from .store import Lease, Store, catch_up
 
 
 class Journal:

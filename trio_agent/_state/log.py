@@ -19,7 +19,7 @@ from .._data.messages import (
 from .._data.usage import NO_USAGE
 from .._text import size
 from ..errors import FormatError
-from .calls import Entry, IllegalTransition, Step
+from .call_states import Entry, IllegalTransition, Step
 from .records import Allowed, Closed, Finished, Nested, Opened, Record, Said, Spent, Stepped
 
 _CUT_NOTE = Message("user", (TextPart("[Your previous answer was interrupted before its end.]"),))

@@ -12,14 +12,14 @@ from .. import events
 from .._data.messages import ToolResult, ToolStatus
 from .._gate import is_stopped
 from .._grace import Grace, current_grace
-from .._state.calls import MAY_HAVE_HAD_EFFECTS, Entry, State
-from .._state.changes import ReplyState
+from .._state.call_states import MAY_HAVE_HAD_EFFECTS, Entry, State
+from .._state.recorder import ReplyState
 from .._text import Excerpt, clean, clip, describe, room_after
 from ..errors import ToolError, UsageError
 from ..tools._context import ToolContext, current_call
 from ..tools._threads import Thread
 from ..tools._tool import PERMISSIONS, Tool
-from .stopping import Stop, logger, without_cancelled
+from .stop import Stop, logger, without_cancelled
 
 SUSPENDED = object()  # What a sub-agent's tool returns when the sub-agent has parked.
 

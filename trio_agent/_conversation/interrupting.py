@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from .._state.conversation import Conversation
 from .._state.records import Opened
-from .._state.store import catch_up
 from ..errors import ConversationBusy
+from .conversation import Conversation
+from .store import catch_up
 
 POLL = 0.05  # Seconds between looks at a reply that another process is stopping.
 

@@ -12,12 +12,12 @@ from .._data.messages import ToolCall
 from .._data.model import PAUSE, Chunk, Counts, Model, Request, Text, Wire
 from .._data.usage import NO_USAGE
 from .._gate import is_stopped, launch_gate
-from .._state.changes import ReplyState
 from .._state.draft import Draft
+from .._state.recorder import ReplyState
 from ..errors import LimitExceeded, ModelError, StreamStalled, StreamTruncated, UsageError
-from .feed import Feed
+from .event_queue import Feed
 from .settings import Settings
-from .stopping import Stop, check_limit, logger, without_cancelled
+from .stop import Stop, check_limit, logger, without_cancelled
 
 FIRST_DELAY = 0.5
 LONGEST_DELAY = 8.0

@@ -8,9 +8,9 @@ from .._checks import check_id, check_type
 from .._data.answers import Pending
 from .._data.messages import Message, ToolResult
 from .._data.usage import Usage
+from .._state import records
+from .._state.log import Ledger
 from ..errors import FormatError, UsageError
-from . import records
-from .ledger import Ledger
 
 if TYPE_CHECKING:
     from .store import Store

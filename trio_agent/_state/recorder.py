@@ -14,11 +14,11 @@ from .._data.answers import Answer, Answers, Approve, Deny, Pending, Provide
 from .._data.limits import Limits
 from .._data.messages import EndReason, Message, Part, TextPart, ToolResult, ToolStatus
 from .._data.usage import NO_USAGE, Usage
-from .calls import Entry, State, Step
-from .ledger import Ledger
+from .answering import Opening, match_answers, new_pending_id
+from .call_states import Entry, State, Step
+from .log import Ledger
 from .records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
 from .results import make_result, with_account
-from .resuming import Opening, match_answers, new_pending_id
 
 
 class ReplyState:

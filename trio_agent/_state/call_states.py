@@ -9,7 +9,7 @@ from .._data.answers import Pending
 from .._data.messages import ToolCall, ToolResult, ToolStatus
 
 if TYPE_CHECKING:
-    from .ledger import Ledger
+    from .log import Ledger
 
 
 class State(enum.StrEnum):

@@ -7,8 +7,8 @@ from typing import TypeAlias
 from .._data.answers import Answer, Answers, Pending, PendingKind, Provide
 from .._data.messages import Message
 from ..errors import InvalidAnswers
-from .calls import Entry
-from .ledger import Ledger
+from .call_states import Entry
+from .log import Ledger
 
 
 class Resume:

@@ -1,0 +1,1 @@
+"""A conversation and its store. Read `owner` first."""
