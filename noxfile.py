@@ -115,4 +115,4 @@ def live(session: nox.Session) -> None:
     names = ("TRIO_AGENT_LIVE_URL", "TRIO_AGENT_LIVE_MODEL")
     session.env.update(zip(names, session.posargs, strict=False))
     session.install(".", *group("test"))
-    run_pytest(session, "-v", "tests/test_live.py")
+    run_pytest(session, "-v", "tests/models/test_live.py")

@@ -3,9 +3,9 @@ import pytest
 from trio_agent import Answers, Approve, Conversation, Usage, events
 from trio_agent.testing import Turn, check_promises, sweep
 
+from ..runtime.test_subagents import above, asking, inside
 from ..stores.support import MemoryStore
 from ..support import assert_can_go_on, call
-from ..test_subagents import above, asking, inside
 from . import scale
 
 

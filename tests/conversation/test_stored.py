@@ -9,8 +9,8 @@ from trio_agent import Answers, Approve, ConversationBusy, events, tool
 from trio_agent.errors import InvalidAnswers, StoreError
 from trio_agent.testing import Turn
 
+from ..stores.support import MemoryStore
 from ..support import Rig, assert_can_go_on, call, statuses
-from .support import MemoryStore
 
 
 @tool(permission="ask")

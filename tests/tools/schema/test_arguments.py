@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from trio_agent import ToolError, tool
 
-from . import call, call_each
+from .. import call, call_each
 
 T = TypeVar("T")
 Name = NewType("Name", str)

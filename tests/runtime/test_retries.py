@@ -7,7 +7,7 @@ from trio_agent import Conversation, LimitExceeded, Limits, ModelError, Usage, e
 from trio_agent.errors import AuthenticationFailed, ContextOverflow, RateLimited, StreamTruncated
 from trio_agent.testing import Turn, check_promises, sweep
 
-from .support import Rig, assert_can_go_on, call
+from ..support import Rig, assert_can_go_on, call
 
 
 async def test_backoff_doubles_to_a_ceiling_with_jitter(autojump_clock):

@@ -8,7 +8,7 @@ from trio_agent.errors import FormatError
 from trio_agent.models import BlockEnd, Finish, Reasoning, Text
 from trio_agent.testing import Turn
 
-from .support import Rig, Streaming, assert_can_go_on, call, statuses
+from ..support import Rig, Streaming, assert_can_go_on, call, statuses
 
 
 async def test_a_cut_answer_is_kept_and_the_model_is_told_once(autojump_clock):

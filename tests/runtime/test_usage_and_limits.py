@@ -6,7 +6,7 @@ from trio_agent.errors import StreamTruncated, UsageError
 from trio_agent.models import Call, Counts, Reasoning, Text
 from trio_agent.testing import Turn
 
-from .support import Rig, Seen, Streaming, assert_can_go_on, call, statuses
+from ..support import Rig, Seen, Streaming, assert_can_go_on, call, statuses
 
 REPORTED = Usage(input_tokens=10, output_tokens=20, reasoning_tokens=15)
 

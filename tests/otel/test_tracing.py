@@ -25,8 +25,8 @@ from trio_agent import (
 from trio_agent.errors import RateLimited, UsageError
 from trio_agent.testing import ScriptedModel, Turn, explore
 
-from .stores.support import MemoryStore
-from .support import Rig, call
+from ..stores.support import MemoryStore
+from ..support import Rig, call
 
 sdk = pytest.importorskip("opentelemetry.sdk.trace")
 trace = pytest.importorskip("opentelemetry.trace")

@@ -12,7 +12,7 @@ from trio_agent.errors import UsageError
 from trio_agent.models import BlockEnd, Call, Finish, Text
 from trio_agent.testing import ScriptedModel, Turn
 
-from .support import Rig, Seen, Streaming, assert_can_go_on, call, statuses
+from ..support import Rig, Seen, Streaming, assert_can_go_on, call, statuses
 
 STUCK = {"stream": Turn(text="so far", hang=True), "tool": Turn(calls=[call("a", seconds=99)])}
 stuck_anywhere = pytest.mark.parametrize("turn", STUCK.values(), ids=STUCK)

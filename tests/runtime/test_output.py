@@ -7,7 +7,7 @@ from trio_agent import Conversation, Limits
 from trio_agent.errors import InvalidOutput, UsageError
 from trio_agent.testing import Turn, check_promises, sweep
 
-from .support import Rig, assert_can_go_on, call
+from ..support import Rig, assert_can_go_on, call
 
 
 @attrs.frozen

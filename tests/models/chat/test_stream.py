@@ -10,8 +10,8 @@ from trio_agent import Agent, Conversation, ReasoningPart, TextPart, ToolCall, U
 from trio_agent.errors import AuthenticationFailed, StreamTruncated, UsageError
 from trio_agent.models import OpenAIChat
 
-from ..support import Rig
-from .support import HELLO, Exchange, Mock, delta, fragment, sse
+from ...support import Rig
+from ..support import HELLO, Exchange, Mock, delta, fragment, sse
 
 USAGE = {
     "prompt_tokens": 30,

@@ -15,7 +15,7 @@ from trio_agent import Agent, Conversation, ModelError, Usage
 from trio_agent.errors import StreamTruncated, UsageError
 from trio_agent.models import OpenAIChat
 
-from .support import HEAD, HELLO, Exchange, Loopback, chunked, delta, sse
+from ..support import HEAD, HELLO, Exchange, Loopback, chunked, delta, sse
 
 
 @pytest.fixture(scope="module")

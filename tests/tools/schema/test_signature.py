@@ -18,7 +18,7 @@ import pytest
 from trio_agent import Tool, ToolContext, tool
 from trio_agent.errors import UsageError
 
-from . import call
+from .. import call
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

@@ -19,8 +19,8 @@ from trio_agent import (
 )
 from trio_agent.testing import Turn, check_promises
 
-from .stores.support import MemoryStore
-from .support import Rig, assert_can_go_on, call, statuses
+from ..stores.support import MemoryStore
+from ..support import Rig, assert_can_go_on, call, statuses
 
 TEN = Usage(input_tokens=7, output_tokens=3)
 

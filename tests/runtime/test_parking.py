@@ -16,7 +16,7 @@ from trio_agent import (
 from trio_agent.errors import InvalidAnswers
 from trio_agent.testing import Turn, check_promises
 
-from .support import Rig, assert_can_go_on, call, statuses
+from ..support import Rig, assert_can_go_on, call, statuses
 
 PICK = Tool.external("pick", description="Have the user pick a file.", concurrent=True)
 WAITING = [["ask"], ["pick"], ["ask", "pick"]]

@@ -10,7 +10,7 @@ from trio_agent import Agent, Conversation, Limits, Tool, ToolContext, events, t
 from trio_agent.models import Call, Finish, Text
 from trio_agent.testing import Turn
 
-from .support import Rig, Streaming, assert_can_go_on, call, statuses
+from ..support import Rig, Streaming, assert_can_go_on, call, statuses
 
 
 async def cancelled_at(seconds, rig):

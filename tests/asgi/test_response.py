@@ -25,8 +25,8 @@ from trio_agent.errors import RateLimited, StoreError, UsageError
 from trio_agent.models import Text
 from trio_agent.testing import ScriptedModel, Turn, check_promises, explore
 
-from .stores.support import MemoryStore
-from .support import Rig, Streaming, call, statuses
+from ..stores.support import MemoryStore
+from ..support import Rig, Streaming, call, statuses
 
 SECRET = "password at db.internal"
 
