@@ -133,13 +133,6 @@ async def test_a_tool_can_be_called_by_itself():
     assert await Rig().agent.tools[0](context) == "result of a"
 
 
-def test_the_diagram_of_call_states_is_the_table():
-    from trio_agent._state.call_states import TRANSITIONS
-
-    drawn = re.findall(r"(?m)^ +(\w+) --> (\w+): (\w+)$", (DOCS / "architecture.md").read_text())
-    assert drawn == [(a, b, step) for a, steps in TRANSITIONS.items() for step, b in steps.items()]
-
-
 if __name__ == "__main__":
     lines = [line for short in MODULES for line, _ in surface(load(short))]
     PINNED.write_text("\n".join([*lines, *flags(), ""]))

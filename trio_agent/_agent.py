@@ -5,20 +5,22 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeAlias, TypeVar, overload
 
 import attrs
+import trio
 
 from ._checks import check_type
-from ._conversation.conversation import Conversation
+from ._conversation.conversation import Conversation, owner_of
 from ._conversation.interrupting import interrupt
 from ._data.answers import Answers
 from ._data.messages import Attachment, Message, Part, TextPart
 from ._data.outcome import ReplyResult
+from ._entry import require_trio
+from ._runtime.loop import Reopen
 from ._runtime.reply import Reply, open_reply
 from ._runtime.settings import Settings
-from ._runtime.subagent import run_subagent
+from ._runtime.subagent import as_tool
 from ._state.answering import new_reply_id, reply_id_of
 from .errors import UsageError
-from .tools._context import ToolContext
-from .tools._tool import Permission, Tool, tool
+from .tools._tool import Permission, Tool
 
 Output = TypeVar("Output")
 Prompt: TypeAlias = str | Sequence[str | Attachment] | Answers
@@ -43,7 +45,8 @@ class Agent(Settings):
     """
 
     def __repr__(self) -> str:
-        return f"<Agent {self.name!r} on {self.model!r} with tools {list(self._tools_by_name)}>"
+        names = [tool.name for tool in self.tools]
+        return f"<Agent {self.name!r} on {self.model!r} with tools {names}>"
 
     @overload
     def reply(
@@ -89,7 +92,7 @@ class Agent(Settings):
 
             typed = TypedOutput(output)
         reply_id = reply_id_of(opening) if isinstance(opening, Answers) else new_reply_id()
-        return open_reply(self, conversation, reply_id, opening, deps=deps, output=typed)
+        return open_reply(self, owner_of(conversation), reply_id, opening, deps=deps, output=typed)
 
     @overload
     async def run(
@@ -109,6 +112,7 @@ class Agent(Settings):
         deps: Any = None,
         output: Any = None,
     ) -> ReplyResult[Any]: ...
+    @trio.lowlevel.enable_ki_protection
     async def run(
         self,
         prompt: Prompt,
@@ -117,10 +121,15 @@ class Agent(Settings):
         deps: Any = None,
         output: Any = None,
     ) -> ReplyResult[Any]:
-        """Run a reply to its end, without streaming. The arguments are those of `reply`."""
+        """Run a reply to its end, without streaming. The arguments are those of `reply`.
+
+        If the reply fails, the error has its `ReplyResult` in the attribute `result`.
+        """
+        require_trio("Agent.run()")
         async with self.reply(prompt, conversation, deps=deps, output=output) as reply:
             return await reply.wait()
 
+    @trio.lowlevel.enable_ki_protection
     async def interrupt(self, conversation: Conversation, *, reply_id: str | None = None) -> None:
         """The Stop button: end the conversation's reply, and return once it has ended.
 
@@ -128,12 +137,14 @@ class Agent(Settings):
         none, or if `reply_id` names another.
         """
         check_type("conversation", conversation, Conversation)
+        require_trio("Agent.interrupt()")
+        owner = owner_of(conversation)
 
         async def close(reply_id: str) -> None:
-            async with open_reply(self, conversation, reply_id, None) as reply:
+            async with open_reply(self, owner, reply_id, Reopen.TO_CLOSE) as reply:
                 await reply.wait()
 
-        await interrupt(conversation, reply_id, close)
+        await interrupt(owner, reply_id, close)
 
     def as_tool(
         self,
@@ -149,19 +160,14 @@ class Agent(Settings):
         Each call begins a new conversation, with the caller's `deps`. The other options are those
         of `tool`.
         """
-
-        async def delegate(prompt: str, context: ToolContext[Any]) -> object:
-            return await run_subagent(self, prompt, context)
-
-        plain = tool(
-            delegate,
+        return as_tool(
+            self,
             name=self.name if name is None else name,
             description=description,
             concurrent=concurrent,
             timeout=timeout,
             permission=permission,
         )
-        return attrs.evolve(plain, _body=plain._body._replace(delegates=True))
 
 
 def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:

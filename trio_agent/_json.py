@@ -19,6 +19,14 @@ def _finite(literal: str) -> float:
 _decoder = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite)
 
 
+def copy(value: object) -> Any:
+    """`value` as it would come back from a store. Raises `ValueError` unless it is JSON."""
+    try:
+        return loads(json.dumps(value, allow_nan=False))
+    except (TypeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
 def loads(text: str) -> Any:
     """Parse `text`. Raises only `ValueError`, and what it returns can be encoded again."""
     try:

@@ -1,5 +1,7 @@
 """The errors of trio_agent. All derive from `AgentError`."""
 
+from typing import Any
+
 __all__ = [
     "AgentError",
     "AuthenticationFailed",
@@ -20,7 +22,14 @@ __all__ = [
 
 
 class AgentError(Exception):
-    """The base of every error of trio_agent."""
+    """The base of every error of trio_agent.
+
+    Attributes:
+        result: The `ReplyResult` of the reply that this error ended, with its text and its usage.
+            None if the error came before there was a reply.
+    """
+
+    result: Any = None
 
 
 class UsageError(AgentError, TypeError, ValueError):

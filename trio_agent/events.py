@@ -138,9 +138,3 @@ class ReplyEnded(Event):
     """The last event. The conversation is stored and free."""
 
     reason: EndReason
-
-
-def _innermost(event: Event) -> Event:
-    while isinstance(event, SubagentEvent):
-        event = event.event
-    return event

@@ -138,15 +138,56 @@ async def test_a_reply_that_is_being_refused_does_not_hide_the_real_one_from_a_s
     assert events.ReplyEnded("interrupted", reply_id=reply_id) in rig.seen
 
 
-async def test_a_tool_that_outlasts_the_grace_is_not_blamed_on_the_store(autojump_clock):
-    async def stubborn() -> None:
+def shielded_for(seconds, **options):
+    async def pay() -> str:
         with trio.CancelScope(shield=True):
-            await trio.sleep(9)
+            await trio.sleep(1 + seconds)
+        return "charged"
 
-    store, rig = MemoryStore(), Rig(Turn(calls=[call("a", "stubborn")]), tools=[stubborn], grace=3)
-    conversation = await store.load("chat")
-    with pytest.raises(StoreError, match="took more than the grace of 3 s to stop"):
-        async with rig.agent.reply("hi", conversation):
+    return Rig(Turn(calls=[call("a", "pay"), call("b")]), tools=[pay], **options)
+
+
+@pytest.mark.parametrize("seconds", [1, 2.5, 2.9, 2.99, 3, 3.01, 9, 600])
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_shielded_tools_result_is_stored_however_long_it_takes(
+    seconds, nested, autojump_clock
+):
+    store, rig = MemoryStore(), shielded_for(seconds, grace=3)
+    if nested:
+        helper = rig.agent.as_tool(name="helper", description="")
+        rig = Rig(Turn(calls=[call("a", "helper", prompt="Pay.")]), tools=[helper], grace=3)
+    async with rig.agent.reply("hi", await store.load("chat")) as reply:
+        await trio.sleep(1)
+    assert (reply.result.reason, reply.result.error) == ("interrupted", None)
+    assert "charged" in (await store.load("chat")).tool_results["a"].output
+
+
+async def test_the_lease_is_kept_for_as_long_as_a_shielded_tool_runs(autojump_clock):
+    store, rig = MemoryStore(), shielded_for(60, grace=3)
+    async with rig.agent.reply("hi", await store.load("chat")) as reply:
+        await trio.sleep(1)
+        reply.interrupt()
+        await trio.sleep(30)
+        with pytest.raises(ConversationBusy):
+            await assert_can_go_on(await store.load("chat"))
+
+
+@pytest.mark.parametrize(("seconds", "ends_after"), [(0, 3), (2, 3), (2.5, 3.1), (9, 10)])
+async def test_the_last_write_is_bounded_even_after_a_shielded_tool(
+    seconds, ends_after, autojump_clock
+):
+    store, rig = MemoryStore(latency=0), shielded_for(seconds, grace=3)
+    with pytest.raises(StoreError, match="did not answer"):
+        async with rig.agent.reply("hi", await store.load("chat")):
             await trio.sleep(1)
-    await assert_can_go_on(conversation)
-    assert statuses(await store.load("chat")) == ["ok"]
+            store.latency = 999
+    assert trio.current_time() == pytest.approx(1 + ends_after)
+
+
+async def test_a_slow_store_gets_no_more_than_the_grace(autojump_clock):
+    store = MemoryStore(latency=0)
+    conversation, store.latency = await store.load("chat"), 1.45
+    with pytest.raises(StoreError, match="did not answer"):
+        async with Rig(grace=3).agent.reply("hi", conversation):
+            pass
+    assert trio.current_time() == 3

@@ -126,7 +126,9 @@ class Stall(trio.abc.Instrument):
 
     def after_task_step(self, task):
         records = json.loads(self.conversation.to_json())["records"]
-        if any(record.get("step") == "claim" for record in records[self.conversation._saved :]):
+        if any(
+            record.get("step") == "claim" for record in records[self.conversation._owner._saved :]
+        ):
             self.left -= 1
             if self.left == 0:
                 time.sleep(0.55)

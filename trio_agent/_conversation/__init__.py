@@ -1,1 +1,1 @@
-"""A conversation and its store. Read `owner` first."""
+"""A conversation and its store. Read `owner` first, then `writer` and `interrupting`."""

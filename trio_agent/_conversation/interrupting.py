@@ -4,63 +4,71 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from .._state.records import Opened
 from ..errors import ConversationBusy
-from .conversation import Conversation
-from .store import catch_up
+from .owner import Owner
 
-POLL = 0.05  # Seconds between looks at a reply that another process is stopping.
+POLL = 0.05  # Seconds between looks at a reply that we cannot wait for directly.
 
 
 async def interrupt(
-    conversation: Conversation, reply_id: str | None, close: Callable[[str], Awaitable[None]]
+    owner: Owner, reply_id: str | None, close: Callable[[str], Awaitable[None]]
 ) -> None:
-    """`close(reply_id)` ends a reply that is not running: parked, or left by a process that died.
+    """End the reply of this id, or with None whichever there is, and return once it has ended.
 
-    A reply can pass between those states while we wait, hence the loop. Once we have seen a reply
-    we keep to its id, so that one that begins after it is left alone. That does not go for
-    a reply that was refused (as busy, or for its answers): it only stood before the real one.
+    The reply is in one of three places, and we look in each in turn. It can move while we wait,
+    as when someone resumes a parked reply. Then we start again.
+
+    Once we have found the reply we keep to its id, so that a reply which begins after it is left
+    alone. A reply counts as found only if it is in the log. One that was refused, as busy or for
+    its answers, never gets there, and the reply that the user wants to stop is still to be found.
     """
-    store, named = conversation._store, reply_id
     while True:
-        if running := conversation._running:
-            if reply_id in (None, running.id):
-                reply_id = running.id
-                running.interrupt()
-                await running.wait_ended()
-                if _has_opened(conversation, reply_id) and not conversation._ledger.unended:
+        # 1. It is running on this very copy of the conversation.
+        if (here := owner.active_reply) and reply_id in (None, here.id):
+            here.interrupt()
+            await here.wait_ended()
+            if here.id in owner.log.reply_ids:
+                reply_id = here.id
+                if owner.log.current_reply_id is None:
                     return
-            elif store is None or _has_opened(conversation, running.id):
+
+        # 2. It is running on another copy, which may be in another process.
+        stopped_id = await _stop_lease_holder(owner, reply_id)
+        await owner.catch_up()
+        if stopped_id in owner.log.reply_ids:
+            reply_id = stopped_id
+
+        # A reply may have taken this copy while we waited. Until it has opened, our log is stale.
+        if here := owner.active_reply:
+            if reply_id in (None, here.id):
+                continue
+            if here.id in owner.log.reply_ids and owner.log.current_reply_id != reply_id:
                 break
-            else:
-                await trio.sleep(POLL)
+            await trio.sleep(POLL)
             continue
-        if store is not None:
-            if asked := await store.interrupt(conversation.id, reply_id):
-                reply_id = asked
-                await trio.sleep(POLL)
-                continue
-            await catch_up(conversation, None)
-            if conversation._running:
-                continue
-            if reply_id != named and not _has_opened(conversation, reply_id):
-                reply_id = named
-                continue
-        ledger = conversation._ledger
-        # An end that could not be written is no end for other processes, so it is written now.
-        unsaved = store is not None and conversation._saved < len(ledger.records)
-        unended = ledger.tally.reply_id if unsaved else ledger.unended
-        if unended is None or reply_id not in (None, unended):
+
+        # 3. Nothing runs it: it is parked, or its process died. So we have to close it ourselves.
+        left_id = _left_to_close(owner)
+        if left_id is None or reply_id not in (None, left_id):
             break
-        reply_id = unended
+        reply_id = left_id
         try:
             await close(reply_id)
             return
-        except ConversationBusy:
+        except ConversationBusy:  # Another copy took the lease first.
             await trio.sleep(POLL)
     await trio.lowlevel.checkpoint()
 
 
-def _has_opened(conversation: Conversation, reply_id: str | None) -> bool:
-    records = reversed(conversation._ledger.records)
-    return any(isinstance(record, Opened) and record.reply_id == reply_id for record in records)
+async def _stop_lease_holder(owner: Owner, reply_id: str | None) -> str | None:
+    """Ask the reply that has the lease to stop, and wait until it lets go. Returns its id."""
+    stopped_id = None
+    while asked_id := await owner.ask_lease_holder_to_stop(stopped_id or reply_id):
+        stopped_id = asked_id
+        await trio.sleep(POLL)
+    return stopped_id
+
+
+def _left_to_close(owner: Owner) -> str | None:
+    # If the last write of a reply failed, then it is over here, but other processes see it as open.
+    return owner.log.latest.id if owner.has_unsaved else owner.log.current_reply_id

@@ -1,130 +1,153 @@
-"""A reply's hold on its stored conversation: the lease, and the task that writes behind it."""
+"""`Writer`: saves a stored conversation while a reply runs.
+
+The reply only appends to the log in memory, which never waits. A task of the writer's follows
+behind it, and writes each batch of new records to the store. Where a record has to be durable
+before the reply may go on, the reply waits with `Owner.wait_saved`.
+
+A stop does not cancel that task, because then nobody would know whether its write had happened.
+It is shielded, and gets a deadline once the reply has no more use for it.
+"""
 
 import contextlib
 from collections.abc import Awaitable, Callable
 
 import trio
 
-from .._runtime.stop import Stop, logger
-from .._state.records import encode
+from .._cancel import Grace
+from .._logging import logger
 from ..errors import StoreError
-from .conversation import Conversation, Running
-from .store import Lease, Store, catch_up
+from .owner import ActiveReply, Owner
+from .storage import Lease
+
+# The share of the grace that tools get. The rest is for writing how they ended.
+TOOLS_SHARE = 0.8
+# The seconds for that last write if a tool has shielded itself for longer than the whole grace.
+OVERTIME = 1.0
 
 
-class Journal:
-    """A stop never cancels a write, which would leave its outcome unknown. Only the grace does."""
+class Writer:
+    """Owns one reply's lease, the task that writes under it, and the task that watches it.
+
+    Neither task raises. They hand their errors to `fail`, which stops the reply.
+    """
 
     def __init__(
-        self, store: Store, conversation: Conversation, reply: Running, stop: Stop
+        self,
+        owner: Owner,
+        reply: ActiveReply,
+        grace: Grace,
+        fail: Callable[[BaseException], None],
     ) -> None:
-        self._store = store
-        self._conversation = conversation
+        self._owner = owner
         self._reply = reply
-        self._stop = stop
+        self._grace = grace
+        self._fail = fail
         self._lease: Lease | None = None  # Set once the conversation is ours and up to date.
-        self._tried = trio.Event()
-        self._closing = False
-        self._writer_scope = trio.CancelScope(shield=True)
-        self._watcher_scope = trio.CancelScope()
-        self._writer = trio.lowlevel.ParkingLot()
-        self._flushers = trio.lowlevel.ParkingLot()
-        stop.on_begin = self._limit_writer
+        self._lease_decided = trio.Event()
+        self._reply_closed = False
+        self._writing_scope = trio.CancelScope(shield=True)
+        self._watching_scope = trio.CancelScope()
+        self._idle = trio.lowlevel.ParkingLot()
 
-    def _limit_writer(self) -> None:
-        self._writer_scope.deadline = self._stop.grace.deadline
-
-    async def hold(self, body: Callable[[bool], Awaitable[None]]) -> None:
-        """Take the lease, run `body(whether that worked)`, write the rest, and release."""
+    async def write_during(self, run_and_close_reply: Callable[[], Awaitable[None]]) -> None:
+        """Return once the reply has closed, its records are written and the lease is released."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._keep, name="trio_agent store writer")
-            nursery.start_soon(self._watch, name="trio_agent store watcher")
-            # Shielded, so that even a reply that is cancelled at once stores its prompt.
-            with trio.CancelScope(shield=True):
-                await self._tried.wait()
-            await body(self._lease is not None)
-            self._closing = True
-            self._writer.unpark_all()
-            self._watcher_scope.cancel()
+            nursery.start_soon(self._hold_lease, name="trio_agent store writer")
+            nursery.start_soon(self._watch_lease, name="trio_agent store watcher")
+            await run_and_close_reply()
+            self._reply_closed = True
+            self._give_up_at(self._last_write_deadline())
+            self._idle.unpark_all()
+            self._watching_scope.cancel()
             nursery.cancel_scope.shield = True
 
-    async def flush(self) -> None:
-        """Wait until all records so far are durable. A failure to write cancels the wait."""
-        wanted = len(self._conversation._ledger.records)
-        while self._conversation._saved < wanted:
-            await self._flushers.park()
+    async def wait_for_lease(self) -> bool:
+        """Whether the reply got the conversation. If not, `fail` has been told why.
+
+        A reply that is stopped meanwhile still waits, within its grace, so that its prompt is kept.
+        """
+        try:
+            await self._lease_decided.wait()
+        except trio.Cancelled:  # The reply's next checkpoint will raise it again.
+            self._reply.interrupt()
+            self._give_up_at(self._grace.deadline)
+            with trio.CancelScope(shield=True):
+                await self._lease_decided.wait()
+        return self._lease is not None
+
+    def _give_up_at(self, deadline: float) -> None:
+        self._writing_scope.deadline = min(self._writing_scope.deadline, deadline)
+
+    def _last_write_deadline(self) -> float:
+        """The end of the grace, unless a tool has used up the time that was meant for the write.
+
+        A tool that shields itself, as a payment should, can take any time to stop. Its result is
+        the one that we can least afford to lose, so the write then gets time of its own.
+        """
+        now, deadline = trio.current_time(), self._grace.deadline
+        if now > deadline:
+            return now + OVERTIME
+        return max(deadline, now + self._grace.seconds * (1 - TOOLS_SHARE))
 
     @trio.lowlevel.enable_ki_protection
-    async def _watch(self) -> None:
-        # Unshielded, so it is also what notices an enclosing cancel while we wait for the lease.
+    async def _hold_lease(self) -> None:
         try:
-            with self._watcher_scope:
-                await self._tried.wait()
-                if self._lease is not None:
-                    await self._lease.watch()
-                    self._reply.interrupt()
-        except BaseException as error:  # See Stop.fail.
-            if not self._closing:
-                self._stop.fail(error)
-
-    @trio.lowlevel.enable_ki_protection
-    async def _keep(self) -> None:
-        try:
-            with self._writer_scope:
-                lease = await self._store.acquire(self._conversation.id, self._reply.id)
+            with self._writing_scope:
+                lease = await self._owner.acquire_lease(self._reply.id)
                 try:
-                    await catch_up(self._conversation, self._reply)
+                    await self._owner.catch_up(self._reply)
                     self._lease = lease
-                    self._tried.set()
+                    self._lease_decided.set()
                     await self._write_until_closed(lease)
                 finally:
                     await _release(lease)
-            if self._writer_scope.cancelled_caught and (self._unsaved or not self._closing):
-                grace = f"the grace of {self._stop.grace.seconds:g} s"
-                if self._lease is None or self._unsaved:
-                    cause = f"the store did not answer within {grace}"
-                else:
-                    cause = f"a tool or the model took more than {grace} to stop"
-                raise StoreError(f"{cause}, so the end of this reply may not be stored")
-        except BaseException as error:  # See Stop.fail.
-            self._stop.fail(error)
+            all_written = self._reply_closed and not self._owner.has_unsaved
+            if self._writing_scope.cancelled_caught and not all_written:
+                raise StoreError(
+                    f"the store did not answer within the grace of {self._grace.seconds:g} s,"
+                    " so the end of this reply may not be stored"
+                )
+        except BaseException as error:
+            self._fail(error)
         finally:
-            self._tried.set()
-
-    @property
-    def _unsaved(self) -> bool:
-        return self._conversation._saved < len(self._conversation._ledger.records)
+            self._lease_decided.set()
 
     async def _write_until_closed(self, lease: Lease) -> None:
-        ledger = self._conversation._ledger
-        ledger.on_append = self._writer.unpark_all
+        owner = self._owner
+        owner.log.on_append = lambda _: self._idle.unpark_all()
         try:
-            while self._unsaved or not self._closing:
-                if self._unsaved:
-                    await self._write(lease)
+            while owner.has_unsaved or not self._reply_closed:
+                if owner.has_unsaved:
+                    await owner.save(lease)
                 else:
-                    await self._writer.park()
+                    await self._idle.park()
         except Exception as error:
-            self._stop.fail(error)
-            # The cause may pass, and results that land meanwhile are worth one more try.
-            while not self._closing:
-                await self._writer.park()
+            # The reply stops now, but its running tools have yet to give their results. The store
+            # may have recovered by the time they have, so we try once more then.
+            self._fail(error)
+            while not self._reply_closed:
+                await self._idle.park()
             with contextlib.suppress(StoreError):
-                await self._write(lease)
+                await owner.save(lease)
         finally:
-            ledger.on_append = None
+            owner.log.on_append = None
 
-    async def _write(self, lease: Lease) -> None:
-        conversation = self._conversation
-        start = conversation._saved
-        records = [encode(record) for record in conversation._ledger.records[start:]]
-        await lease.append(start, records)
-        conversation._saved = start + len(records)
-        self._flushers.unpark_all()
+    @trio.lowlevel.enable_ki_protection
+    async def _watch_lease(self) -> None:
+        """Stop the reply when another process asks for that, or when the lease is lost."""
+        try:
+            with self._watching_scope:
+                await self._lease_decided.wait()
+                if self._lease is not None:
+                    await self._lease.watch()
+                    self._reply.interrupt()
+        except BaseException as error:
+            if not self._reply_closed:
+                self._fail(error)
 
 
 async def _release(lease: Lease) -> None:
     try:
         await lease.release()
-    except StoreError:  # Nothing is lost by it, and a lease does not outlive its holder.
+    except StoreError:  # No record is lost by this, and a lease does not outlive its holder.
         logger.warning("A conversation's lease could not be released", exc_info=True)

@@ -1,7 +1,7 @@
 """What a parked reply waits for, and the answers that resume it."""
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
@@ -88,6 +88,9 @@ class Answers:
             self._by_id[key] = answer
         if not self._by_id:
             raise InvalidAnswers("there are no answers")
+
+    def __iter__(self) -> Iterator[tuple[str, Answer]]:
+        return iter(self._by_id.items())
 
     def __repr__(self) -> str:
         return f"Answers({self._by_id!r})"

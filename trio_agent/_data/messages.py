@@ -1,10 +1,13 @@
 """Messages and their parts."""
 
 import enum
+import os
+import warnings
 from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from .. import _json
 from .._checks import check_type
 from .._text import clean
 from ..errors import UsageError
@@ -15,6 +18,14 @@ MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "applicatio
 def _provider_data() -> Any:
     # Any JSON value. Only the model that wrote it knows what it means.
     return attrs.field(default=None, kw_only=True, hash=False, repr=False)
+
+
+def _file_name(name: object) -> str | None:
+    if name is None:
+        return None
+    if isinstance(name, str | bytes | os.PathLike):
+        return clean(str.__str__(os.fsdecode(name)))
+    return clean(str(name))
 
 
 @attrs.frozen
@@ -40,12 +51,12 @@ class Attachment:
     Attributes:
         data: The file's content.
         media_type: That of a PNG, JPEG, GIF or WebP image, a PDF, or text in UTF-8.
-        name: The file name to show to the model.
+        name: The file name to show to the model. A path or a number is turned into text.
     """
 
     data: bytes = attrs.field(repr=lambda data: f"<{len(data)} bytes>")
     media_type: str
-    name: str | None = attrs.field(default=None, kw_only=True)
+    name: str | None = attrs.field(default=None, converter=_file_name, kw_only=True)
     provider_data: Any = _provider_data()
 
     def __attrs_post_init__(self) -> None:
@@ -57,6 +68,11 @@ class Attachment:
             raise UsageError(f"models take {known} and text/*, not {self.media_type!r}")
         if not self.data:
             raise UsageError("the attachment is empty")
+        try:
+            _json.copy(self.provider_data)
+        except ValueError as error:
+            message = f"Attachment.provider_data is not JSON, and may not be stored: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 @attrs.frozen

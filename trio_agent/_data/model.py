@@ -88,19 +88,6 @@ class ToolSpec:
     parameters: Mapping[str, Any] = attrs.field(repr=False)
 
 
-@attrs.define
-class Wire:
-    """What our HTTP models and the agent share about a request, beyond the public protocol."""
-
-    # Lives as long as the conversation, so that a round encodes only what it adds.
-    cache: dict[str, Any] = attrs.Factory(dict)
-    # Whether the provider may be working on the request; None if the model does not say.
-    billable: bool | None = None
-    first_round: bool = True
-    # The model yields whenever it reads its socket, so emit() need not yield for each delta.
-    yields: bool = False
-
-
 @attrs.frozen(kw_only=True)
 class Request:
     """What a model is asked.
@@ -120,7 +107,6 @@ class Request:
     tools: tuple[ToolSpec, ...] = ()
     max_output_tokens: int | None = None
     output_schema: Mapping[str, Any] | None = None
-    _wire: Wire = attrs.field(factory=Wire, eq=False, repr=False, alias="_wire")
 
 
 class Emit(Protocol):

@@ -1,6 +1,7 @@
 """`ReplyResult`."""
 
-from typing import Generic, TypeVar
+import contextlib
+from typing import Any, Generic, TypeVar
 
 import attrs
 
@@ -45,3 +46,14 @@ class ReplyResult(Generic[Output_co]):
     def refused(self) -> bool:
         """Whether the model, or its provider's filter, refused to answer."""
         return self.finish_reason in REFUSALS
+
+
+def attach_to_its_error(result: ReplyResult[Any]) -> None:
+    """Set `result.error.result`, for the caller of `Agent.run`, who gets nothing but the error.
+
+    The error may be a user's own, which takes no new attributes or uses this name for itself.
+    """
+    error = result.error
+    if error is not None and isinstance(getattr(error, "result", None), ReplyResult | None):
+        with contextlib.suppress(AttributeError, TypeError):
+            error.result = result  # type: ignore[attr-defined]

@@ -1,1 +1,1 @@
-"""The trio part. Read `loop` first, then `scheduler`."""
+"""The trio part. Read `loop` first, then `scheduler` and `tool_call`."""

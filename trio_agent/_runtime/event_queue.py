@@ -1,4 +1,4 @@
-"""The way of events from a reply to its observers and readers."""
+"""`EventQueue`: how a reply's events reach its observers and its readers."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import trio
 
 from .._text import Excerpt
 from ..errors import UsageError
-from ..events import Event, ReasoningDelta, SubagentEvent, TextDelta, ToolProgress, _innermost
+from ..events import Event, ReasoningDelta, SubagentEvent, TextDelta, ToolProgress
 
 Observer = Callable[[Event], object]
 
@@ -22,7 +22,8 @@ _FROM_TOOLS = frozenset({ToolProgress, SubagentEvent})
 class _Joined:
     """An unread event whose text later events of its kind add to."""
 
-    key: tuple[str, ...]
+    key: tuple[str, ...]  # Where it comes from: see `_queue_from_tool`.
+    kind: type[Event]  # That of the innermost event.
     first: Event
     text: Excerpt
 
@@ -33,7 +34,14 @@ def _with_text(event: Event, text: str) -> Event:
     return attrs.evolve(event, text=text)  # type: ignore[call-arg]  # Only these are joined.
 
 
-class Feed:
+class EventQueue:
+    """Owns a reply's unread events, and tells the observers of each event as it is published.
+
+    Observers and readers get the events in the order of publishing. Only the model ever waits for
+    a reader, when `is_full`. Tools do not, so the text that they stream is joined while it is
+    unread: progress always, and a sub-agent's deltas once the queue is full.
+    """
+
     def __init__(
         self, observers: Sequence[Observer], on_error: Callable[[BaseException], None]
     ) -> None:
@@ -47,7 +55,7 @@ class Feed:
         self._closed = False
 
     def publish(self, *events: Event) -> None:
-        """Never waits and never raises, so a change of state cannot be torn by telling of it."""
+        """Never waits and never raises, so it is safe to call in the middle of a change."""
         for event in events:
             if type(event) in _FROM_TOOLS:
                 self._queue_from_tool(event)
@@ -59,31 +67,35 @@ class Feed:
             self._observe(events)
 
     def _queue_from_tool(self, event: Event) -> None:
-        """Tools never wait for a reader, so what they stream is joined while it is unread."""
-        key: tuple[str, ...] = ()
+        key: tuple[str, ...] = ()  # The calls and the sub-agents on the way to the source.
         inner = event
         while isinstance(inner, SubagentEvent):
-            key, inner = (*key, inner.call.id), inner.event
+            key, inner = (*key, inner.call.id, inner.event.reply_id), inner.event
         if isinstance(inner, ToolProgress):
-            self._join((*key, inner.call.id, ""), event, inner.text, PROGRESS_BYTES)
+            self._join((*key, inner.call.id), event, inner, PROGRESS_BYTES)
             return
-        # A sub-agent's delta may join only the event straight before it.
-        latest = self._joined.get(key)
-        if latest and type(_innermost(latest.first)) is not type(inner):
+        # A sub-agent's events have to stay in order, so any other kind ends a run of its deltas.
+        if key in self._joined and self._joined[key].kind is not type(inner):
             del self._joined[key]
         if isinstance(inner, TextDelta | ReasoningDelta) and (
             self.is_full() or key in self._joined
         ):
-            self._join(key, event, inner.text, None)
+            self._join(key, event, inner, None)
         else:
             self._unread.append(event)
 
-    def _join(self, key: tuple[str, ...], event: Event, text: str, limit: int | None) -> None:
+    def _join(
+        self,
+        key: tuple[str, ...],
+        event: Event,
+        inner: ToolProgress | TextDelta | ReasoningDelta,
+        limit: int | None,
+    ) -> None:
         joined = self._joined.get(key)
         if joined is None:
-            joined = self._joined[key] = _Joined(key, event, Excerpt(limit))
+            joined = self._joined[key] = _Joined(key, type(inner), event, Excerpt(limit))
             self._unread.append(joined)
-        joined.text.add(text)
+        joined.text.add(inner.text)
 
     def _observe(self, events: Sequence[Event]) -> None:
         # An observer may cause an event, by interrupt_call(). That one waits for its turn, so
@@ -115,9 +127,12 @@ class Feed:
     async def let_reader_catch_up(self) -> None:
         """Yield for as long as a reader is taking events, and no longer.
 
-        A reader pays a checkpoint for each event, so even a prompt one lags a few steps behind.
-        Without this, what it asks for at the end of one round would land in the next. One that
-        is far behind is not waited for; a burst of deltas alone can put it a whole buffer behind.
+        A reader passes a checkpoint for each event, so even a prompt one lags a few steps behind.
+        Suppose that it calls `stop_after_round` when it sees a round's last event. Without this
+        wait, the next round would have begun by then.
+
+        We do not wait for a reader that is far behind. "Far" is two buffers, because one burst of
+        deltas can put a prompt reader a whole buffer behind.
         """
         idle_steps = 0
         while 0 < len(self._unread) <= 2 * BUFFER and idle_steps < 2:

@@ -1,202 +1,277 @@
-"""The loop of a reply: ask the model, run its calls, and close properly however that ends."""
+"""The loop of a reply: ask the model, run its calls, and close properly however that ends.
 
-import functools
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+How it works
+------------
 
+Each `agent.reply()` block has one `Loop`, which runs in a task beside the caller's code. It goes
+through the same four stages every time. They are the steps of `_state.reply_states`.
+
+1. Open. With a store, wait for the lease, and catch up with what others have written. Then record
+   the prompt, or the answers that resume a parked reply.
+2. Run rounds. Ask the model (`attempt`), run the calls in its response (`scheduler`), and repeat,
+   until the model answers without calls or a call has to wait for an answer.
+3. Close. Give each call that has no result the one that its state calls for, and record why the
+   reply is over. This stage never waits, so a cancellation cannot cut it short.
+4. End. Once the last records are stored, free the conversation and publish `ReplyEnded`.
+
+Every kind of stop is the cancellation of the scope around the first two stages (`stop`): the Stop
+button, a limit, a failure, or a cancel scope of the caller's. The model's attempt and each running
+call record how they ended as the `Cancelled` passes through them. Stages 3 and 4 follow as always.
+
+A parked reply has ended: no task is left of it. To stop one, `Agent.interrupt` runs a new loop
+under the same id with `Reopen.TO_CLOSE`. That loop opens, runs no rounds, closes and ends.
+"""
+
+import enum
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
 import trio
 
 from .. import events
-from .._conversation.conversation import Conversation
-from .._conversation.writer import Journal
-from .._data.messages import EndReason, ToolStatus
+from .._cancel import launch_gate
+from .._conversation.owner import Owner
+from .._conversation.writer import TOOLS_SHARE, Writer
+from .._data.answers import Answers
+from .._data.messages import EndReason, Message, ToolStatus
 from .._data.model import CUT_SHORT
-from .._data.outcome import ReplyResult
-from .._gate import launch_gate
-from .._grace import current_grace
-from .._state.answering import Opening
-from .._state.recorder import ReplyState
+from .._data.outcome import ReplyResult, attach_to_its_error
+from .._data.usage import NO_USAGE
+from .._state import subagents
+from .._state.answering import check_answers
+from .._state.log import Log
+from .._state.recorder import Recorder
+from .._state.reply_states import Lifecycle, ReplyStep
+from .._state.response import Response
 from ..errors import LimitExceeded
-from .attempt import respond
-from .event_queue import Feed, Observer
+from .attempt import ask_model
+from .context import ReplyContext
+from .event_queue import EventQueue, Observer
+from .round import Round
 from .scheduler import Scheduler
 from .settings import Settings
-from .stop import Stop, check_limit
+from .stop import Stop
 
 if TYPE_CHECKING:
     from .output import TypedOutput
 
-# Of the grace, with a store: a stuck tool must leave time to write that it was abandoned.
-_TOOLS_SHARE = 0.8
+
+class Reopen(enum.Enum):
+    """The ways to open a reply again, with neither a prompt nor answers."""
+
+    TO_GO_ON = enum.auto()  # It is a sub-agent, and its parent has recorded the answers for it.
+    TO_CLOSE = enum.auto()  # It is parked, or its process died, and someone has pressed Stop.
 
 
-class Parent(NamedTuple):
-    """What a sub-agent's reply needs of the one above it."""
-
-    observer: Observer
-    flush: Callable[[], Awaitable[None]]
+Opening: TypeAlias = Message | Answers | Reopen
 
 
 class Loop:
+    """Owns one reply's state, its events and its result.
+
+    From the moment that it is made until `ReplyEnded`, it is its conversation's active reply.
+
+    Attributes:
+        result: How the reply ended. None until it has.
+    """
+
     def __init__(
         self,
-        agent: Settings,
-        conversation: Conversation,
+        settings: Settings,
+        owner: Owner,
         reply_id: str,
         *,
         deps: Any,
         output: "TypedOutput | None",
-        parent: Parent | None,
+        observers: Sequence[Observer],
         on_fatal: Callable[[], None],
     ) -> None:
         self.id = reply_id
-        self._agent = agent
-        self._conversation = conversation
-        self.stop = Stop(agent.grace, on_fatal)
-        self._parent = parent
-        observers = (parent.observer, *agent.observers) if parent else agent.observers
-        self.feed = Feed(observers, self.stop.fail)
-        self.state = ReplyState(reply_id, conversation._ledger, agent.limits, self.feed.publish)
-        store = conversation._store
-        self._journal = None if store is None else Journal(store, conversation, self, self.stop)
-        self._scheduler = Scheduler(
-            self.state,
-            self.stop,
-            tools=agent._tools_by_name,
-            deps=deps,
-            max_parallel=agent.max_parallel,
-            grace=self.stop.grace.seconds * (1 if store is None else _TOOLS_SHARE),
-            flush=self._flush,
-        )
-        self._output = output
-        self._early_interrupts: list[str] = []
-        self.last_round = False
-        self.reason: EndReason | None = None  # Fixed when the state settles.
+        self._lifecycle = Lifecycle()
+        self.stop = Stop(self._lifecycle, settings.limits, settings.grace, on_fatal)
+        self.events = EventQueue(observers, self.stop.fail)
         self.result: ReplyResult[Any] | None = None
+        self._settings = settings
+        self._owner = owner
+        self._deps = deps
+        self._output = output
+        self._writer = (
+            Writer(owner, self, self.stop.grace, self.stop.fail) if owner.is_stored else None
+        )
+        # These two exist once the reply has opened.
+        self._recorder: Recorder | None = None
+        self._scheduler: Scheduler | None = None
+        # What the caller has asked for, and the loop has yet to act on.
+        self._steering: deque[str] = deque()
+        self._calls_to_interrupt: list[str] = []
+        self._stop_after_round = False
         self._ended = trio.Event()
+        owner.occupy(self)
+
+    # The caller's controls
 
     def interrupt(self) -> None:
-        if self.reason is None:
-            self.stop.request()
+        self.stop.request()
 
     def interrupt_call(self, call_id: str) -> None:
-        if not self.state.has_opened:
-            self._early_interrupts.append(call_id)
-        elif self.state.is_open and (entry := self.state.ledger.entries.get(call_id)):
-            self._scheduler.interrupt(entry)
+        if self._scheduler is None:
+            self._calls_to_interrupt.append(call_id)
+        elif self._lifecycle.is_open:
+            self._scheduler.interrupt(call_id)
+
+    def stop_after_round(self) -> None:
+        self._stop_after_round = True
+
+    def steer(self, text: str) -> bool:
+        if self._lifecycle.is_stopping or self._lifecycle.has_closed:
+            return False
+        self._steering.append(text)
+        return True
 
     async def wait_ended(self) -> None:
         await self._ended.wait()
 
+    # The four stages
+
     @trio.lowlevel.enable_ki_protection
-    async def run(self, prompt: Opening | None) -> None:
-        """The reply's task. It never raises: the caller gets its errors bare, from `Reply`.
+    async def run(self, opening: Opening) -> None:
+        """The reply's task. It never raises: see `Stop`."""
+        with self.stop.grace:
+            if self._writer is None:
+                await self._run_until_closed(opening)
+            else:
+                await self._writer.write_during(lambda: self._run_until_closed(opening))
+        # A Stop that found nothing to close was no reply, so observers do not hear of it.
+        self._end(announce=self._recorder is not None or opening is not Reopen.TO_CLOSE)
 
-        Without a prompt, it only closes the reply of its id, if that is parked or was left open.
-        """
-        current_grace.set(self.stop.grace)
-        if self._journal is None:
-            await self._turn(prompt, True)
-        else:
-            await self._journal.hold(functools.partial(self._turn, prompt))
-        self._end(silently=prompt is None and not self.state.has_opened)
-
-    async def _turn(self, prompt: Opening | None, has_conversation: bool) -> None:
-        ledger = self.state.ledger = self._conversation._ledger  # Catching up may have replaced it.
-        outcome = EndReason.INTERRUPTED
+    async def _run_until_closed(self, opening: Opening) -> None:
+        reason = EndReason.INTERRUPTED
         try:
             with self.stop.scope:
-                if has_conversation and prompt is not None:
-                    self.state.open(prompt, self._conversation.id)
-                    for call_id in self._early_interrupts:
-                        self.interrupt_call(call_id)
-                    outcome = await self._rounds()
-                elif has_conversation and ledger.unended == self.id:
-                    self.state.take_over()
-        except BaseException as error:  # See Stop.fail.
+                if self._writer is None or await self._writer.wait_for_lease():
+                    if opening is not Reopen.TO_CLOSE:
+                        reason = await self._run_rounds(*self._open(opening))
+                    elif self._owner.log.current_reply_id == self.id:  # Unless it has ended since.
+                        self._open(opening)
+        except BaseException as error:
             self.stop.fail(error)
-        self._settle(outcome)
+        self._close(reason)
 
-    async def _rounds(self) -> EndReason:
-        state, ledger = self.state, self.state.ledger
+    def _open(self, opening: Opening) -> tuple[ReplyContext, Scheduler]:
+        log, limits = self._owner.log, self._settings.limits
+        if isinstance(opening, Answers):
+            check_answers(log, opening)
+        if opening is not Reopen.TO_CLOSE:
+            self.events.publish(events.ReplyStarted(self._owner.id, reply_id=self.id))
+        recorder = self._recorder = Recorder(
+            log, self.id, self.events.publish, limits.tool_output_bytes
+        )
+        self._lifecycle.advance(ReplyStep.OPEN)
+        recorder.open_reply()
+        if isinstance(opening, Message):
+            recorder.add_prompt(opening)
+        elif isinstance(opening, Answers):
+            recorder.add_answers(opening)
+
+        context = ReplyContext(
+            settings=self._settings,
+            owner=self._owner,
+            recorder=recorder,
+            stop=self.stop,
+            events=self.events,
+            steering=self._steering,
+            deps=self._deps,
+            output_schema=self._output.schema if self._output else None,
+            tools_grace=self.stop.grace.seconds * (TOOLS_SHARE if self._writer else 1),
+        )
+        scheduler = self._scheduler = Scheduler(context)
+        for call_id in self._calls_to_interrupt:
+            scheduler.interrupt(call_id)
+        return context, scheduler
+
+    async def _run_rounds(self, context: ReplyContext, scheduler: Scheduler) -> EndReason:
+        recorder, log = context.recorder, context.recorder.log
         while True:
-            answered = False
-            if not ledger.round:  # A resumed reply has its calls already.
-                check_limit(state.limits, "rounds", ledger.tally.rounds + 1)
-                schema = self._output.schema if self._output else None
-                await respond(self._agent, state, self.feed, self.stop, self._flush, schema)
-                if state.finish_reason in CUT_SHORT:
-                    self._refuse_calls()
-                answered = not state.calls_requested or state.finish_reason in CUT_SHORT
-            await self._run_calls()
-            await self._flush()
-            await self.feed.let_reader_catch_up()
+            if log.latest_calls:  # The reply has resumed, and has its calls already.
+                round, is_answer = context.make_round(), False
+            else:
+                self.stop.enforce_limit("rounds", log.latest.rounds + 1)
+                round = await ask_model(context, response := Response(recorder))
+                is_answer = not response.has_calls or recorder.finish_reason in CUT_SHORT
+                if recorder.finish_reason in CUT_SHORT:
+                    _refuse_calls(recorder)
+            await self._run_calls(log, scheduler, round)
+            await self._owner.wait_saved()
+            await self.events.let_reader_catch_up()
             await launch_gate()
-            if ledger.pending:
+            if subagents.pending(log):
                 return EndReason.PARKED
-            if answered and not state.steering and (not self._output or self._output.accept(state)):
+            if is_answer and not self._steering and self._accept_answer(recorder):
                 return EndReason.COMPLETED
-            if self.last_round and not ledger.round:
+            if self._stop_after_round and not log.latest_calls:
                 return EndReason.INTERRUPTED
 
-    async def _run_calls(self) -> None:
-        ledger, limit = self.state.ledger, self._agent.limits.tool_calls
-        entries = ledger.round
-        if entries:
-            await self.feed.let_reader_catch_up()
-        if limit is not None and ledger.tally.calls > limit:
-            entries = entries[: limit - ledger.tally.calls]
-        if await self._scheduler.run(entries):
-            check_limit(self._agent.limits, "tool_calls", ledger.tally.calls)
+    async def _run_calls(self, log: Log, scheduler: Scheduler, round: Round) -> None:
+        """Run the calls that are within the limit. Any beyond it then stop the reply."""
+        calls, limit = log.latest_calls, self._settings.limits.tool_calls
+        if calls:
+            await self.events.let_reader_catch_up()
+        if limit is not None and (excess := log.latest.calls - limit) > 0:
+            calls = calls[:-excess]
+        if await scheduler.run(round, calls):
+            self.stop.enforce_limit("tool_calls", log.latest.calls)
 
-    def _refuse_calls(self) -> None:
-        # Cut arguments can look whole, so none of the calls of such a response is run.
-        text = f"This call did not run: the response was cut short ({self.state.finish_reason})."
-        for entry in self.state.ledger.round:
-            if entry.result is None:
-                self.state.conclude(entry, ToolStatus.ERROR, text)
+    def _accept_answer(self, recorder: Recorder) -> bool:
+        corrections = self._settings.limits.corrections
+        return self._output is None or self._output.accept(recorder, corrections)
 
-    async def _flush(self) -> None:
-        """Wait until all records are durable."""
-        if self._journal is not None:
-            await self._journal.flush()
-        elif self._parent is not None:
-            await self._parent.flush()
+    def _close(self, reason: EndReason) -> None:
+        """`reason` is what the rounds came to. A stop or an error outranks it."""
+        stop, recorder = self.stop, self._recorder
+        stop.grace.begin()
+        if self._lifecycle.is_stopping:
+            reason = EndReason.INTERRUPTED
+        if recorder and reason is not EndReason.PARKED:
+            recorder.stop_calls()
+        if stop.error is not None:  # Only now, as an observer of those calls may have raised.
+            is_limit = isinstance(stop.error, LimitExceeded)
+            reason = EndReason.LIMIT_EXCEEDED if is_limit else EndReason.FAILED
+        if recorder:
+            recorder.close_reply(reason)
+        self._lifecycle.close(reason)
 
-    def _settle(self, outcome: EndReason) -> None:
-        stop, state = self.stop, self.state
-        stop.begin_grace()
-        if stop.requested:
-            outcome = EndReason.INTERRUPTED
-        if state.is_open and outcome is not EndReason.PARKED:
-            state.close_calls()
-        if stop.error is not None:
-            limited = isinstance(stop.error, LimitExceeded)
-            outcome = EndReason.LIMIT_EXCEEDED if limited else EndReason.FAILED
-        self.reason = outcome
-        if state.is_open:
-            state.close(outcome)
-
-    def _end(self, *, silently: bool) -> None:
-        assert self.reason is not None
-        self._conversation._running = None
-        self._set_result(self.reason)  # Observers of ReplyEnded may look at it,
-        if not silently:
-            self.feed.publish(events.ReplyEnded(self.reason, reply_id=self.id))
-        self._set_result(self.reason)  # and may fail.
-        self.feed.close()
-        self.stop.grace.retire()
+    def _end(self, *, announce: bool) -> None:
+        self._lifecycle.advance(ReplyStep.END)
+        self.result = result = self._make_result()
+        self._owner.free()
+        if announce:
+            self.events.publish(events.ReplyEnded(result.reason, reply_id=self.id))
+        if self.stop.error is not result.error:  # An observer of ReplyEnded has raised.
+            self.result = attrs.evolve(result, error=self.stop.error)
+        attach_to_its_error(self.result)
+        self.events.close()
         self._ended.set()
 
-    def _set_result(self, reason: EndReason) -> None:
-        state = self.state
-        self.result = ReplyResult(
+    def _make_result(self) -> ReplyResult[Any]:
+        reason, recorder = self._lifecycle.reason, self._recorder
+        assert reason is not None
+        return ReplyResult(
             reason=reason,
-            text=state.text,
+            text=recorder.text if recorder else "",
             output=self._output.value if self._output and reason is EndReason.COMPLETED else None,
-            usage=state.usage,
-            finish_reason=state.finish_reason,
-            pending=state.ledger.pending if reason is EndReason.PARKED else (),
-            unsent=tuple(state.steering),
+            usage=recorder.log.latest.usage if recorder else NO_USAGE,
+            finish_reason=recorder.finish_reason if recorder else None,
+            pending=subagents.pending(self._owner.log) if reason is EndReason.PARKED else (),
+            unsent=tuple(self._steering),
             error=self.stop.error,
         )
+
+
+def _refuse_calls(recorder: Recorder) -> None:
+    """Arguments that were cut off can look whole, so no call of a cut response may run."""
+    text = f"This call did not run: the response was cut short ({recorder.finish_reason})."
+    for call in recorder.log.latest_calls:
+        if call.result is None:
+            recorder.finish_call(call, ToolStatus.ERROR, text)

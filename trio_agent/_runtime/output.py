@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _json
 from .._data.model import CUT_SHORT
-from .._state.recorder import ReplyState
+from .._state.recorder import Recorder
 from ..errors import InvalidOutput, ToolError
 from ..tools._schema.annotations import shape_of
 from ..tools._schema.json_schema import schema_of
@@ -16,7 +16,7 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class TypedOutput:
-    """The typed answer of one reply."""
+    """Owns the typed answer of one reply, and the count of corrections that it has taken."""
 
     def __init__(self, kind: object) -> None:
         self.value: Any = None
@@ -30,19 +30,19 @@ class TypedOutput:
             self.schema = schema_of(shape)
         self._structure = structurer(shape, "The answer does not fit the schema:")
 
-    def accept(self, state: ReplyState) -> bool:
+    def accept(self, recorder: Recorder, max_corrections: int | None) -> bool:
         """Read the model's answer into `value`. False if it has been asked to mend it."""
-        if state.finish_reason in CUT_SHORT:  # Asking again would not help.
+        if recorder.finish_reason in CUT_SHORT:  # Asking again would not help.
             raise InvalidOutput(
-                f"the model's answer was refused or cut short ({state.finish_reason})"
+                f"the model's answer was refused or cut short ({recorder.finish_reason})"
             )
         try:
-            self.value = self._read(state.text)
+            self.value = self._read(recorder.text)
         except ToolError as error:
-            if self._corrections == state.limits.corrections:
+            if self._corrections == max_corrections:
                 raise InvalidOutput(f"after {self._corrections} corrections: {error}") from None
             self._corrections += 1
-            state.tell(f"{error}\nAnswer again, with only the JSON.")
+            recorder.add_user_text(f"{error}\nAnswer again, with only the JSON.")
             return False
         return True
 

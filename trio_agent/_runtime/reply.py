@@ -1,22 +1,25 @@
 """`Reply`: the caller's side of a running loop, and the block that holds both."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 import trio
 
+from .._cancel import ServiceNursery, without_cancelled
 from .._checks import check_type
-from .._conversation.conversation import Conversation
+from .._conversation.owner import Owner
 from .._data.answers import Answers
 from .._data.outcome import Output_co, ReplyResult
-from .._state.answering import Opening, match_answers
+from .._entry import entry_block, require_trio
+from .._logging import logger
+from .._state.answering import check_answers
 from .._text import clean
-from ..errors import ConversationBusy, UsageError
+from ..errors import UsageError
 from ..events import Event
-from .loop import Loop, Parent
+from .event_queue import Observer
+from .loop import Loop, Opening
 from .settings import Settings
-from .stop import logger, without_cancelled
+from .stop import Stop
 
 if TYPE_CHECKING:
     from .output import TypedOutput
@@ -31,7 +34,6 @@ class Reply(Generic[Output_co]):
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._error_raised = False
 
     def __repr__(self) -> str:
         result = self._loop.result
@@ -54,31 +56,38 @@ class Reply(Generic[Output_co]):
 
     @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> Event:
-        event = await self._loop.feed.receive()
+        require_trio("Reading a Reply")
+        event = await self._loop.events.receive()
         if event is None:
-            self._raise_error_once()
+            _raise_error_once(self._loop.stop)
             raise StopAsyncIteration
         return event
 
+    @trio.lowlevel.enable_ki_protection
     async def wait(self) -> ReplyResult[Output_co]:
         """Wait for the end, discarding unread events."""
-        await self._loop.feed.discard()
-        self._raise_error_once()
+        require_trio("Reply.wait()")
+        await self._loop.events.discard()
+        _raise_error_once(self._loop.stop)
         return self.result
 
     @trio.lowlevel.enable_ki_protection
     def interrupt(self) -> None:
         """Stop now. The closing events follow, and iteration ends without an exception."""
-        self._loop.interrupt()
+        if self._loop.result is None:
+            require_trio("Reply.interrupt()")
+            self._loop.interrupt()
 
     def stop_after_round(self) -> None:
         """Let the current response and its tool calls finish, then stop."""
-        self._loop.last_round = True
+        self._loop.stop_after_round()
 
     @trio.lowlevel.enable_ki_protection
     def interrupt_call(self, call_id: str) -> None:
         """Stop or skip one call. The reply goes on, and the model is told."""
-        self._loop.interrupt_call(call_id)
+        if self._loop.result is None:
+            require_trio("Reply.interrupt_call()")
+            self._loop.interrupt_call(call_id)
 
     def steer(self, text: str) -> bool:
         """Add a user message before the model's next response.
@@ -89,79 +98,56 @@ class Reply(Generic[Output_co]):
         check_type("the text", text, str)
         if not text.strip():
             raise UsageError("the text is blank")
-        loop = self._loop
-        if loop.reason is not None or loop.stop.requested:
-            return False
-        loop.state.steering.append(clean(text))
-        return True
-
-    def _take_error(self) -> Exception | None:
-        error = None if self._error_raised else self._loop.stop.error
-        self._error_raised = True
-        return error
-
-    def _raise_error_once(self) -> None:
-        if error := self._take_error():
-            raise error
+        return self._loop.steer(clean(text))
 
 
-@asynccontextmanager
-@trio.lowlevel.enable_ki_protection
+@entry_block("Agent.reply()")
 async def open_reply(
-    agent: Settings,
-    conversation: Conversation,
+    settings: Settings,
+    owner: Owner,
     reply_id: str,
-    prompt: Opening | None,
+    opening: Opening,
     *,
     deps: Any = None,
     output: "TypedOutput | None" = None,
-    parent: Parent | None = None,
+    first_observers: Sequence[Observer] = (),
 ) -> AsyncIterator[Reply[Any]]:
-    """Run a loop beside the caller's block. Entry never checkpoints."""
-    if conversation._running is not None:
-        raise ConversationBusy(
-            f"conversation {conversation.id!r} already has a running reply: wait for it,"
-            " or stop it with agent.interrupt()"
-        )
-    if isinstance(prompt, Answers) and conversation._store is None:
-        match_answers(conversation._ledger, prompt)  # A stored one has to catch up first.
-    raised: BaseException | None = None
-    reply: Reply[Any]
+    """Run a loop beside the caller's block. Entry never checkpoints, and leaving stops the loop.
+
+    If there is more than one thing to raise, the order is: the block's own exception, a Ctrl-C from
+    inside the reply, `Cancelled`, and last the reply's error.
+    """
+    owner.check_free()
+    if isinstance(opening, Answers) and not owner.is_stored:
+        check_answers(owner.log, opening)  # A stored conversation has to catch up first.
     try:
-        async with trio.open_nursery() as nursery:
+        async with ServiceNursery() as nursery:
             loop = Loop(
-                agent,
-                conversation,
+                settings,
+                owner,
                 reply_id,
                 deps=deps,
                 output=output,
-                parent=parent,
-                on_fatal=nursery.cancel_scope.cancel,
+                observers=(*first_observers, *settings.observers),
+                on_fatal=nursery.cancel_scope.cancel,  # This gets the caller out of the block.
             )
-            conversation._running = loop
-            reply = Reply(loop)
-            nursery.start_soon(loop.run, prompt, name="trio_agent reply")
+            nursery.start_soon(loop.run, opening, name="trio_agent reply")
             try:
-                yield reply
-            except BaseException as error:  # Raised below.
-                # Kept out of the nursery, which would wrap it in a group.
-                raised = error
-            loop.interrupt()
-            # The loop is stopped and its closing is bounded, so the wait needs no cancelling.
-            nursery.cancel_scope.shield = True
-    except BaseExceptionGroup as group:  # Only Ctrl-C gets here, striking during that wait.
-        raised = without_cancelled(group) or raised
-
-    try:
-        if loop.stop.fatal is not None and (raised is None or without_cancelled(raised) is None):
+                yield Reply(loop)
+            finally:
+                loop.interrupt()
+        if loop.stop.fatal is not None:
             raise loop.stop.fatal
-        if raised is not None:
-            raise raised
         await trio.lowlevel.checkpoint_if_cancelled()
-    except BaseException:
-        if hidden := reply._take_error():
+    except BaseException as error:
+        if (hidden := loop.stop.take_error()) is not None:
             logger.error("A reply failed, and another exception took its place", exc_info=hidden)
+        if (fatal := loop.stop.fatal) is not None and without_cancelled(error) is None:
+            raise fatal from fatal.__cause__
         raise
-    finally:
-        del raised  # Or the exception's traceback would keep this frame, and the frame it.
-    reply._raise_error_once()
+    _raise_error_once(loop.stop)
+
+
+def _raise_error_once(stop: Stop) -> None:
+    if (error := stop.take_error()) is not None:
+        raise error

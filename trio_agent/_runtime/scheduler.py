@@ -1,143 +1,130 @@
-"""Running a response's tool calls, batch by batch."""
+"""Running a response's tool calls, batch by batch.
+
+Neighbouring calls of concurrent tools are one batch, and any other call is a batch of its own. The
+reply's task *admits* a batch's calls one by one, in call order: it checks the arguments and the
+permission, and records the claim. Each admitted call then gets a task in the batch's nursery.
+"""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import trio
 
-from .._data.messages import ToolStatus
-from .._gate import launch_gate
-from .._state.call_states import PARKED, Entry, State
-from .._state.recorder import ReplyState
-from ..errors import ToolError
+from .._cancel import launch_gate
+from .._state import subagents
+from .._state.call_states import WAITING, CallState, TrackedCall
 from ..tools._tool import Tool
-from .stop import Stop
-from .tool_call import Execution
+from .context import ReplyContext
+from .round import Round
+from .tool_call import CallRunner
 
 
 class Scheduler:
-    def __init__(
-        self,
-        state: ReplyState,
-        stop: Stop,
-        *,
-        tools: Mapping[str, Tool],
-        deps: Any,
-        max_parallel: int,
-        grace: float,
-        flush: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._state = state
-        self._stop = stop
-        self._tools = tools
-        self._deps = deps
-        self._max_parallel = max_parallel
-        self._grace = grace
-        self._flush = flush
-        self._executions: dict[str, Execution] = {}  # From admission to the result.
-        self._admitted: deque[Execution] = deque()
+    """Owns the tasks of one reply's calls. None of them is left when `run` returns or raises."""
+
+    def __init__(self, context: ReplyContext) -> None:
+        self._context = context
+        self._runners: dict[str, CallRunner] = {}  # By call id, from admission to the result.
+        self._admitted: deque[CallRunner] = deque()
         self._tasks = 0
         self._task_ended = trio.lowlevel.ParkingLot()
 
-    async def run(self, entries: Sequence[Entry]) -> bool:
-        """Take these calls as far as they can go. Returns whether all have their result."""
-        for batch in self._batches(entries):
-            await self._run_batch([entry for entry in batch if entry.state is not State.DONE])
-            if any(entry.state in PARKED for entry in batch):
+    async def run(self, round: Round, calls: Sequence[TrackedCall]) -> bool:
+        """Take `calls` as far as they can go. Returns False if some have to wait for an answer."""
+        tools = {tool.name: tool for tool in round.tools}
+        for batch in _batches(calls, tools):
+            await self._run_batch(batch, tools, round.deps)
+            if any(call.state in WAITING for call in batch):
                 return False
         return True
 
-    def interrupt(self, entry: Entry) -> None:
-        if execution := self._executions.get(entry.call.id):
-            execution.interrupt()
-        if entry.state not in (State.RUNNING, State.DONE):
-            self._state.finish(entry, entry.closing_result())
+    def interrupt(self, call_id: str) -> None:
+        """Stop one call. If it is running, its own task records the result. Otherwise we do."""
+        if runner := self._runners.get(call_id):
+            runner.interrupt()
+        call = self._context.recorder.log.calls.get(call_id)
+        if call and call.state not in (CallState.RUNNING, CallState.DONE):
+            self._context.recorder.stop_call(call)
 
-    def _batches(self, entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-        batch: list[Entry] = []
-        for entry in entries:
-            tool = self._tools.get(entry.call.name)
-            if tool and tool.concurrent:
-                batch.append(entry)
-                continue
-            if batch:
-                yield batch
-                batch = []
-            yield [entry]
-        if batch:
-            yield batch
-
-    async def _run_batch(self, batch: list[Entry]) -> None:
+    async def _run_batch(
+        self, batch: list[TrackedCall], tools: Mapping[str, Tool], deps: Any
+    ) -> None:
         try:
             async with trio.open_nursery() as nursery:
                 try:
-                    for entry in batch:
-                        await self._wait_for_tasks(self._max_parallel - 1)
-                        if execution := await self._admit(entry):
-                            self._admitted.append(execution)
-                            self._tasks += 1
-                            nursery.start_soon(self._launch_next, name="trio_agent tool call")
+                    for call in batch:
+                        if self._is_ready(call):
+                            await self._wait_for_tasks(self._context.settings.max_parallel - 1)
+                            await self._admit(call, tools, deps, nursery)
+                    # The nursery's exit would wait too, but it tells of a cancellation only after
+                    # the tools have cleaned up. Their grace has to begin before that.
                     await self._wait_for_tasks(0)
-                except BaseException as error:  # See Stop.fail.
-                    # We wait here, not in the nursery's exit, to learn of a stop at once: the
-                    # grace has to begin while slow tools are still cleaning up.
-                    self._stop.fail(error)
+                except BaseException as error:
+                    self._context.stop.fail(error)
         finally:
-            while self._executions:  # Those that never got their turn.
-                self._executions.popitem()[1].release()
+            while self._runners:  # Those that never got their turn.
+                self._runners.popitem()[1].release()
         await launch_gate()
+
+    def _is_ready(self, call: TrackedCall) -> bool:
+        if call.state is CallState.SUSPENDED:
+            return subagents.can_resume(self._context.recorder.log, call)
+        return call.state in (CallState.QUEUED, CallState.APPROVED)
 
     async def _wait_for_tasks(self, at_most: int) -> None:
         while self._tasks > at_most:
             await self._task_ended.park()
 
-    async def _admit(self, entry: Entry) -> Execution | None:
-        """Do all that must precede a start, in call order. Returns None if there is to be none."""
+    async def _admit(
+        self, call: TrackedCall, tools: Mapping[str, Tool], deps: Any, nursery: trio.Nursery
+    ) -> None:
         await launch_gate()
-        if not entry.can_go_on:
-            return None
-        tool = self._tools.get(entry.call.name)
-        try:
-            if tool is None:
-                known = ", ".join(self._tools) or "none"
-                raise ToolError(
-                    f"There is no tool named {entry.call.name!r}. The tools are: {known}."
-                )
-            if entry.child and not tool._body.delegates:
-                raise ToolError(f"It cannot go on: {tool.name!r} is no longer a sub-agent.")
-            arguments = tool._parse(entry.call.arguments)
-        except ToolError as error:
-            self._state.conclude(entry, ToolStatus.ERROR, str(error))
-            return None
-        execution = Execution(
-            entry, tool, arguments, self._deps, self._state, self._stop, self._flush
-        )
-        self._executions[entry.call.id] = execution
-        if execution.may_wait:
-            with execution.cancel_scope():
-                await execution.prepare()
-            await launch_gate()
-        if entry.result is not None:  # interrupt_call() came meanwhile.
-            execution.release()
-            return None
-        return execution if execution.apply_permission() else None
+        if call.state is CallState.DONE:  # interrupt_call() came while it waited for its turn.
+            return
+        runner = CallRunner.for_call(self._context, call, tools, deps)
+        if runner is None:
+            return
+        self._runners[call.id] = runner
+        if await runner.admit():
+            self._admitted.append(runner)
+            self._tasks += 1
+            nursery.start_soon(self._run_next, name="trio_agent tool call")
+        else:
+            self._runners.pop(call.id).release()
 
     @trio.lowlevel.enable_ki_protection
-    async def _launch_next(self) -> None:
-        # trio runs new tasks in any order, so a task takes whichever call is first in line.
+    async def _run_next(self) -> None:
         try:
-            await self._flush()
-            await launch_gate()
-            execution = self._admitted.popleft()
+            await self._context.owner.wait_saved()  # The claim has to be durable first.
+            # Calls are to start in order, but trio runs new tasks in any order. So a task is not
+            # given a call: it takes the one that is first in line.
+            runner = self._admitted.popleft()
             try:
-                await execution.run(self._grace)
+                await runner.run()
             finally:
-                del self._executions[execution.entry.call.id]
-                execution.release()
-        except BaseException as error:  # See Stop.fail.
-            self._stop.fail(error)
+                self._runners.pop(runner.call.id).release()
+            self._context.enforce_token_limit()  # A sub-agent that was cut short spent some too.
+        except BaseException as error:
+            self._context.stop.fail(error)
         finally:
             self._tasks -= 1
             if self._task_ended:
                 self._task_ended.unpark_all()
+
+
+def _batches(
+    calls: Sequence[TrackedCall], tools: Mapping[str, Tool]
+) -> Iterator[list[TrackedCall]]:
+    batch: list[TrackedCall] = []
+    for call in calls:
+        tool = tools.get(call.request.name)
+        if tool and tool.concurrent:
+            batch.append(call)
+            continue
+        if batch:
+            yield batch
+            batch = []
+        yield [call]
+    if batch:
+        yield batch

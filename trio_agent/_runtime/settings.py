@@ -1,17 +1,16 @@
 """An agent's configuration, checked once and shared by all its replies."""
 
+import collections
 import inspect
-import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
 
+from .._cancel import DEFAULT_GRACE
 from .._checks import check_count, check_seconds, check_type
 from .._data.limits import Limits
 from .._data.model import Model
-from .._grace import DEFAULT_GRACE
-from .._text import size
 from ..errors import UsageError
 from ..tools._tool import Tool, tool
 from .event_queue import Observer
@@ -35,6 +34,8 @@ def _as_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
 
 @attrs.frozen(eq=False, repr=False)
 class Settings:
+    """The fields of `Agent`, which documents them."""
+
     model: Model
     tools: tuple[Tool, ...] = attrs.field(default=(), converter=_as_tools, kw_only=True)
     instructions: str | None = attrs.field(default=None, kw_only=True)
@@ -45,10 +46,6 @@ class Settings:
     max_parallel: int = attrs.field(default=8, kw_only=True)
     retries: int = attrs.field(default=2, kw_only=True)
     grace: float = attrs.field(default=DEFAULT_GRACE, kw_only=True)
-
-    _tools_by_name: dict[str, Tool] = attrs.field(init=False, factory=dict)
-    # What every request carries besides the history, for estimates.
-    _fixed_bytes: int = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         if isinstance(self.model, type) or not callable(getattr(self.model, "stream", None)):
@@ -63,10 +60,7 @@ class Settings:
         check_count("max_parallel", self.max_parallel, least=1)
         check_count("retries", self.retries)
         check_seconds("grace", self.grace)
-        fixed = size(self.instructions or "")
-        for item in self.tools:
-            if item.name in self._tools_by_name:
-                raise UsageError(f"two tools are named {item.name!r}")
-            self._tools_by_name[item.name] = item
-            fixed += size(item.name + item.description + json.dumps(item.parameters))
-        object.__setattr__(self, "_fixed_bytes", fixed)
+        names = collections.Counter(item.name for item in self.tools)
+        for name, count in names.items():
+            if count > 1:
+                raise UsageError(f"two tools are named {name!r}")

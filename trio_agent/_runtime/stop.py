@@ -1,73 +1,90 @@
-"""How a reply comes to stop, and why."""
+"""`Stop`: how a reply comes to stop, and why."""
 
-import logging
 from collections.abc import Callable
 
 import trio
 
+from .._cancel import Grace, current_grace, is_stopped, without_cancelled
 from .._data.limits import Limits
-from .._gate import is_stopped
-from .._grace import Grace, current_grace
+from .._logging import logger
+from .._state.reply_states import Lifecycle, ReplyStep
 from ..errors import LimitExceeded
-
-logger = logging.getLogger("trio_agent")
-
-
-def without_cancelled(error: BaseException) -> BaseException | None:
-    """What is left of `error` without its `Cancelled`s, and without groups around just one."""
-    if not isinstance(error, BaseExceptionGroup):
-        return None if isinstance(error, trio.Cancelled) else error
-    rest: BaseException | None = error.split(trio.Cancelled)[1]
-    while isinstance(rest, BaseExceptionGroup) and len(rest.exceptions) == 1:
-        rest = rest.exceptions[0]
-    return rest
-
-
-def check_limit(limits: Limits, name: str, spent: int) -> None:
-    """A reply that is stopped already keeps that as its reason."""
-    limit = getattr(limits, name)
-    if limit is not None and spent > limit and not is_stopped():
-        raise LimitExceeded(name, limit)
 
 
 class Stop:
-    """The reply scope, and why it was cancelled."""
+    """Owns the reply's cancel scope, its grace, and the error that stopped it.
 
-    def __init__(self, grace: float, on_fatal: Callable[[], None]) -> None:
+    Every cause of a stop comes through `request`, so the three always agree: the scope is
+    cancelled, the reply's state says so, and the grace is being counted.
+
+    None of the reply's tasks raises. Each hands what it catches to `fail`, and the caller's block
+    raises it once the reply has ended. That is why no error comes out in an exception group.
+
+    Attributes:
+        error: The first `Exception` that was handed to `fail`.
+        fatal: The first `KeyboardInterrupt`, `SystemExit` or the like.
+    """
+
+    def __init__(
+        self, lifecycle: Lifecycle, limits: Limits, grace: float, on_fatal: Callable[[], None]
+    ) -> None:
         self.scope = trio.CancelScope()
-        self.grace = Grace(grace, current_grace.get())
-        self.on_begin: Callable[[], None] | None = None
-        self.requested = False
+        self.grace = Grace(grace, current_grace())
         self.error: Exception | None = None
-        # KeyboardInterrupt or the like, raised in one of the reply's tasks.
         self.fatal: BaseException | None = None
+        self._lifecycle = lifecycle
+        self._limits = limits
         self._on_fatal = on_fatal
+        self._error_taken = False
 
     def request(self) -> None:
-        self.requested = True
-        self.scope.cancel()
-        self.begin_grace()
-
-    def begin_grace(self) -> None:
-        self.grace.begin()
-        if self.on_begin:
-            self.on_begin()
+        self._lifecycle.advance(ReplyStep.STOP)
+        if self._lifecycle.is_stopping:
+            self.scope.cancel()
+            self.grace.begin()
 
     def fail(self, error: BaseException) -> None:
-        """Stop because of `error`, which the caller will get once the reply has closed.
+        """Stop because of `error`.
 
-        `Cancelled` is only noted. Cancellation is level-triggered, so the caller's own task gets
-        one too: the exit of the block sees to that.
+        A `Cancelled` is not kept. The scope that it belongs to stays cancelled, so the caller's
+        own task gets another when it leaves the block.
         """
         self.request()
-        rest = without_cancelled(error)
-        if rest is None or rest is self.error:
+        cause = without_cancelled(error)
+        if cause is None or cause is self.error:
             return
-        if isinstance(rest, Exception):
-            if self.error is None:
-                self.error = rest
-            else:
-                logger.error("A reply that had already failed failed again", exc_info=rest)
-        elif self.fatal is None:
-            self.fatal = rest
-            self._on_fatal()
+        if not isinstance(cause, Exception):
+            if self.fatal is None:
+                self.fatal = cause
+                self._on_fatal()
+        elif self.error is None:
+            self.error = _fit_to_raise(cause)
+        else:
+            logger.error("A reply that had already failed failed again", exc_info=cause)
+
+    def enforce_limit(self, name: str, spent: int) -> bool:
+        """Stop the reply if `spent` is over the limit of this name. Returns whether it did.
+
+        A reply that is stopped already keeps that as its reason. Like any stop, this one takes
+        effect at the next checkpoint or launch gate.
+        """
+        limit = getattr(self._limits, name)
+        if limit is None or spent <= limit or self._lifecycle.is_stopping or is_stopped():
+            return False
+        self.fail(LimitExceeded(name, limit))
+        return True
+
+    def take_error(self) -> Exception | None:
+        """The error, the first time that this is asked: the caller is to get it only once."""
+        error = None if self._error_taken else self.error
+        self._error_taken = True
+        return error
+
+
+def _fit_to_raise(error: Exception) -> Exception:
+    """Raised from the reader's `async for`, these two would look like the end of the events."""
+    if not isinstance(error, StopIteration | StopAsyncIteration):
+        return error
+    wrapper = RuntimeError(f"the model, the store or an observer raised {type(error).__name__}")
+    wrapper.__cause__ = error
+    return wrapper

@@ -1,65 +1,98 @@
-"""An agent as another's tool.
+"""Running an agent as another's tool. `_state.subagents` tells how its records are kept.
 
-The sub-agent's reply runs inside the call's scope, and its records are nested in its parent's. So
-stopping, storing, parking and recovering reach it by the ways that they reach any call.
+The sub-agent's reply is an ordinary one, whose block is inside the call's cancel scope. So a stop
+of the parent reaches a running sub-agent just as it reaches any other tool.
 """
 
 from typing import Any
 
-from .._conversation.conversation import Conversation
+import attrs
+import trio
+
+from .._conversation.conversation import new_conversation_id
+from .._conversation.owner import Owner
 from .._data.messages import EndReason, Message, TextPart
-from .._gate import is_stopped
-from .._state.answering import Opening, Resume, new_reply_id
+from .._data.outcome import ReplyResult
+from .._entry import require_trio
+from .._state import subagents
+from .._state.answering import new_reply_id
+from .._state.call_states import CallState
 from .._text import describe
-from ..errors import AgentError, LimitExceeded, ToolError, UsageError
-from ..events import Event, UsageReported, _innermost
-from ..tools._context import ToolContext
-from .loop import Parent
+from ..errors import AgentError, ToolError, UsageError
+from ..events import Event
+from ..tools._context import ToolContext, host_of
+from ..tools._tool import Tool, body_of, tool
+from .loop import Reopen
 from .reply import open_reply
 from .settings import Settings
-from .tool_call import SUSPENDED, Execution
+from .tool_call import NO_RESULT_YET, CallRunner
 
 
-async def run_subagent(agent: Settings, prompt: str, context: ToolContext[Any]) -> object:
-    call = context._host
-    if not isinstance(call, Execution):
+def as_tool(agent: Settings, **options: Any) -> Tool:
+    @trio.lowlevel.enable_ki_protection
+    async def run_as_call(context: ToolContext[Any]) -> object:
+        """The parent's model has called the tool, or the call resumes."""
+        runner = _runner_of(context)
+        parent = runner.context
+        log = subagents.log_of(parent.recorder.log, runner.call)
+        owner = Owner(new_conversation_id(), log, parent=parent.owner)
+        result = await _reply(agent, owner, context.arguments["prompt"], context)
+        if result.reason is EndReason.PARKED:
+            parent.recorder.suspend(runner.call)
+            return NO_RESULT_YET
+        return _answer(result)
+
+    @trio.lowlevel.enable_ki_protection
+    async def delegate(prompt: str, context: ToolContext[Any]) -> str:
+        """Another tool has called the tool as a function, with its own context."""
+        require_trio("A sub-agent")
+        runner = _runner_of(context)
+        log = subagents.log_inside_tool(runner.context.recorder.log, runner.call)
+        with runner.following():
+            return _answer(await _reply(agent, Owner(new_conversation_id(), log), prompt, context))
+
+    plain: Tool = tool(delegate, **options)
+    body = attrs.evolve(body_of(plain), handler=run_as_call, can_resume=True)
+    return attrs.evolve(plain, _body=body)
+
+
+def _runner_of(context: ToolContext[Any]) -> CallRunner:
+    runner = host_of(context) if isinstance(context, ToolContext) else None
+    if not isinstance(runner, CallRunner):
         raise UsageError("a sub-agent runs only as the tool of another agent")
+    return runner
+
+
+async def _reply(
+    agent: Settings, owner: Owner, prompt: str, context: ToolContext[Any]
+) -> ReplyResult[Any]:
     if not prompt.strip():
         raise ToolError("The prompt is blank.")
-    parent, stop = call.state, call.stop
-    publish = parent.publisher_for(call.entry)
+    runner = _runner_of(context)
+    parent, call = runner.context, runner.call
+    publish = subagents.publisher(parent.recorder.log, call, parent.recorder.publish)
 
-    def check_limit() -> None:
-        limit = parent.limits.total_tokens
-        if limit is not None and parent.ledger.tally.tokens > limit and not stop.requested:
-            stop.fail(LimitExceeded("total_tokens", limit))
+    def tell_parent(event: Event) -> None:
+        if call.state is CallState.RUNNING:  # Unless the tool has returned, and left us behind.
+            publish(event)
+            parent.enforce_token_limit()
 
-    def forward(event: Event) -> None:
-        publish(event)
-        if isinstance(reported := _innermost(event), UsageReported):
-            parent.usage += reported.usage
-            if not is_stopped():  # Otherwise it is too early to tell whether the parent is.
-                check_limit()
-
-    conversation = Conversation()
-    ledger = conversation._ledger = parent.ledger.child_of(call.entry)
-    opening: Opening = Resume() if ledger.unended else Message("user", (TextPart(prompt),))
+    parked_id = owner.log.current_reply_id
     try:
         async with open_reply(
             agent,
-            conversation,
-            ledger.unended or new_reply_id(),
-            opening,
+            owner,
+            parked_id or new_reply_id(),
+            Reopen.TO_GO_ON if parked_id else Message("user", (TextPart(prompt),)),
             deps=context.deps,
-            parent=Parent(forward, call.flush),
+            first_observers=[tell_parent],
         ) as reply:
-            result = await reply.wait()
+            return await reply.wait()
     except AgentError as error:
         raise ToolError(f"The sub-agent failed: {describe(error)}") from error
-    finally:
-        check_limit()
-    if result.reason is EndReason.PARKED:
-        return SUSPENDED
+
+
+def _answer(result: ReplyResult[Any]) -> str:
     if result.reason is not EndReason.COMPLETED or result.truncated:
         raise ToolError(f"The sub-agent did not finish ({result.finish_reason}).")
     return result.text

@@ -1,143 +1,162 @@
-"""One tool call: its permission, its body, and the true account of how it ended."""
+"""One tool call: its admission, its body, and the true account of how it ended."""
 
+import contextlib
 import inspect
 import math
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import trio
 
 from .. import events
-from .._data.messages import ToolResult, ToolStatus
-from .._gate import is_stopped
-from .._grace import Grace, current_grace
-from .._state.call_states import MAY_HAVE_HAD_EFFECTS, Entry, State
-from .._state.recorder import ReplyState
+from .._cancel import Grace, is_stopped, launch_gate, without_cancelled
+from .._data.messages import ToolStatus
+from .._logging import logger
+from .._state.call_states import MAY_HAVE_HAD_EFFECTS, CallState, TrackedCall
 from .._text import Excerpt, clean, clip, describe, room_after
 from ..errors import ToolError, UsageError
 from ..tools._context import ToolContext, current_call
 from ..tools._threads import Thread
-from ..tools._tool import PERMISSIONS, Tool
-from .stop import Stop, logger, without_cancelled
+from ..tools._tool import PERMISSIONS, Tool, body_of
+from .context import ReplyContext
 
-SUSPENDED = object()  # What a sub-agent's tool returns when the sub-agent has parked.
+# Returned in place of a result when the call has to wait for an answer: it was handed out to the
+# application, or its sub-agent has parked.
+NO_RESULT_YET = object()
 
 
-class Execution:
+class CallRunner:
+    """Takes one call from its admission to its result.
+
+    Owns the call's cancel scope, its grace, its thread and its progress. Once `run` has started the
+    tool, it records a result, or that the call waits, whatever happens. A call that never starts is
+    left as it is, and gets its result from whoever stopped it.
+    """
+
     __slots__ = (
-        "_context",
+        "_body",
         "_grace",
         "_permission",
         "_progress",
         "_scope",
         "_thread",
+        "_timeout_at",
         "_tool",
-        "entry",
-        "flush",
-        "state",
-        "stop",
+        "_tool_context",
+        "call",
+        "context",
     )
 
     def __init__(
         self,
-        entry: Entry,
+        context: ReplyContext,
+        call: TrackedCall,
         tool: Tool,
         arguments: dict[str, Any],
         deps: Any,
-        state: ReplyState,
-        stop: Stop,
-        flush: Callable[[], Awaitable[None]],
     ) -> None:
-        self.entry = entry
+        self.context = context
+        self.call = call
         self._tool = tool
-        self.state = state
-        self.stop = stop
-        self.flush = flush
-        self._context = ToolContext(entry.call, arguments, deps, self)
+        self._body = body_of(tool)
+        self._tool_context = ToolContext(call.request, arguments, deps, self)
         self._permission: object = tool.permission
-        self._scope: trio.CancelScope | None = None
-        self._grace: Grace | None = None
+        self._scope = trio.CancelScope()
+        self._grace = Grace(context.tools_grace, context.stop.grace)
+        self._timeout_at = math.inf
         self._thread: Thread | None = None
         self._progress: Excerpt | None = None
 
-    def cancel_scope(self, deadline: float = math.inf) -> trio.CancelScope:
-        """A new call scope, which `interrupt` cancels."""
-        self._scope = trio.CancelScope(deadline=deadline)
-        return self._scope
+    @classmethod
+    def for_call(
+        cls, context: ReplyContext, call: TrackedCall, tools: Mapping[str, Tool], deps: Any
+    ) -> Self | None:
+        """A runner. If the call fits none of the `tools`, this finishes it, and returns None."""
+        tool = tools.get(call.request.name)
+        try:
+            if tool is None:
+                known = ", ".join(tools) or "none"
+                raise ToolError(
+                    f"There is no tool named {call.request.name!r}. The tools are: {known}."
+                )
+            body = body_of(tool)
+            if call.state is CallState.SUSPENDED and not body.can_resume:
+                raise ToolError(f"It cannot go on: {tool.name!r} is no longer a sub-agent.")
+            arguments = body.parse(call.request.arguments)
+        except ToolError as error:
+            context.recorder.finish_call(call, ToolStatus.ERROR, str(error))
+            return None
+        return cls(context, call, tool, arguments, deps)
 
     def interrupt(self) -> None:
-        if self._scope:
-            self._scope.cancel()
-        if self._grace:
-            self._grace.begin()
+        self._scope.cancel()
+        self._grace.begin()
 
     def release(self) -> None:
+        """The call is over, whether or not it ran."""
         if self._thread:
-            self._thread.release_if_unused()
+            self._thread.give_back_token()
 
-    @property
-    def may_wait(self) -> bool:
-        return self._tool._body.blocks or callable(self._permission)
+    # Admission
 
-    async def prepare(self) -> None:
-        """Wait for what a start needs: the permission function's word, then a thread."""
-        if callable(self._permission):
-            try:
-                answer = self._permission(self._context)
-                self._permission = await answer if inspect.isawaitable(answer) else answer
-                if self._permission not in PERMISSIONS:
-                    raise UsageError(f"it returned {self._permission!r}, not one of {PERMISSIONS}")
-            except Exception as error:
-                logger.exception("The permission function of tool %r failed", self._tool.name)
-                self._permission = error
-        if self._tool._body.blocks and self._is_allowed():
-            self._thread = await Thread.reserve()
-
-    def _is_allowed(self) -> bool:
-        if self._permission == "ask":
-            ledger = self.state.ledger
-            asked = self.entry.state is not State.QUEUED
-            return asked or ledger.rule_for(self.entry.call) in ledger.root.rules
-        return self._permission == "allow"
-
-    def apply_permission(self) -> bool:
-        """Claim the call if it may run. Otherwise park or finish it."""
-        entry, state = self.entry, self.state
+    async def admit(self) -> bool:
+        """Claim the call if it may run, and return True. Otherwise park it or finish it."""
+        if callable(self._permission) or self._body.blocks:
+            with self._scope:
+                await self._ask_permission_function()
+                if self._body.blocks and self._is_allowed():
+                    self._thread = await Thread.reserve()
+            self._scope = trio.CancelScope()  # A scope can be entered only once.
+            await launch_gate()
+        call, recorder = self.call, self.context.recorder
+        if call.state is CallState.DONE:  # interrupt_call() came while we waited.
+            return False
         if self._is_allowed():
-            state.claim(entry)
+            recorder.claim(call)
             return True
         if self._permission == "ask":
-            state.ask(entry)
-        elif entry.child:  # It has run in part, so "denied" would be untrue.
-            state.finish(entry, entry.closing_result())
+            recorder.ask_approval(call)
+        elif call.state is CallState.SUSPENDED:  # It has run in part, so "denied" would be untrue.
+            recorder.stop_call(call)
         elif isinstance(self._permission, Exception):
             text = f"It did not run: the permission check failed ({describe(self._permission)})."
-            state.conclude(entry, ToolStatus.ERROR, text)
+            recorder.finish_call(call, ToolStatus.ERROR, text)
         else:
-            state.conclude(entry, ToolStatus.DENIED, "This call was denied. It did not run.")
+            recorder.finish_call(call, ToolStatus.DENIED, "This call was denied. It did not run.")
         return False
 
-    async def run(self, grace: float) -> None:
-        """Start the tool in this very task step, and record its result whatever happens."""
-        entry, state, tool = self.entry, self.state, self._tool
-        if entry.state is State.DONE:  # interrupt_call() came first.
+    async def _ask_permission_function(self) -> None:
+        if not callable(self._permission):
             return
-        if tool._body.handler is None:
-            state.hand_out(entry)
-            return
-        timeout_at = math.inf if tool.timeout is None else trio.current_time() + tool.timeout
-        self._grace = Grace(grace, self.stop.grace, begins=timeout_at)
-        current_grace.set(self._grace)
+        try:
+            answer = self._permission(self._tool_context)
+            self._permission = await answer if inspect.isawaitable(answer) else answer
+            if self._permission not in PERMISSIONS:
+                raise UsageError(f"it returned {self._permission!r}, not one of {PERMISSIONS}")
+        except Exception as error:
+            logger.exception("The permission function of tool %r failed", self._tool.name)
+            self._permission = error
+
+    def _is_allowed(self) -> bool:
+        if self._permission != "ask":
+            return self._permission == "allow"
+        log = self.context.recorder.log
+        was_approved = self.call.state is not CallState.QUEUED
+        return was_approved or log.rule_for(self.call.request) in log.rules
+
+    # Running
+
+    async def run(self) -> None:
+        """Run an admitted call, in a task of its own. Every kind of tool comes through here."""
+        call, recorder = self.call, self.context.recorder
         current_call.set(self)
-        trio.lowlevel.current_task().name = f"tool {tool.name}"
-        with self.cancel_scope(timeout_at):
-            state.start(entry)
+        with self._grace, self._scope:
             try:
-                value = await self._body()
+                value = await self._launch()
             except BaseException as error:
-                timed_out = self._grace.began == timeout_at <= trio.current_time()
-                self._record_failure(error, timed_out=timed_out)
+                if call.state is not CallState.RUNNING:  # The tool never started.
+                    raise
+                self._record_failure(error)
                 # An ordinary exception ends here: it must not touch the call's siblings.
                 if isinstance(error, BaseExceptionGroup):
                     if rest := error.split(Exception)[1]:
@@ -145,49 +164,41 @@ class Execution:
                 elif not isinstance(error, Exception):
                     raise
             else:
-                if value is SUSPENDED:
-                    state.suspend(entry)
-                else:
-                    state.conclude(entry, ToolStatus.OK, value)
-            finally:
-                self._grace.retire()
+                if value is not NO_RESULT_YET:
+                    recorder.finish_call(call, ToolStatus.OK, value)
 
-    @trio.lowlevel.disable_ki_protection
-    async def _body(self) -> object:
-        handler = self._tool._body.handler
-        assert handler is not None
+    async def _launch(self) -> object:
+        """The launch gate, and then the tool's first line, with no checkpoint between the two."""
+        await launch_gate()
+        handler, recorder = self._body.handler, self.context.recorder
+        if handler is None:
+            recorder.hand_out(self.call)
+            return NO_RESULT_YET
+        if self._tool.timeout is not None:
+            self._timeout_at = self._scope.deadline = trio.current_time() + self._tool.timeout
+            self._grace.begin(self._timeout_at)
+        trio.lowlevel.current_task().name = f"tool {self._tool.name}"
+        recorder.start(self.call)
         if self._thread:
-            return await self._thread.run(handler, self._context)
-        return await handler(self._context)
+            return await self._thread.run(handler, self._tool_context)
+        return await _open_to_ctrl_c(handler, self._tool_context)
 
-    def following(self) -> AbstractContextManager[None]:
-        return self._thread.following() if self._thread else nullcontext()
-
-    def report(self, text: str) -> None:
-        if self.entry.state is State.RUNNING and text:
-            text = clean(text)
-            if self._progress is None:
-                self._progress = Excerpt(self.state.limits.tool_output_bytes)
-            self._progress.add(text)
-            self.state.publish(events.ToolProgress(self.entry.call, text, reply_id=self.state.id))
-
-    def _record_failure(self, error: BaseException, *, timed_out: bool) -> None:
-        failure = without_cancelled(error)
+    def _record_failure(self, error: BaseException) -> None:
+        failure, recorder = without_cancelled(error), self.context.recorder
         if isinstance(failure, Exception) and not isinstance(failure, ToolError):
             logger.error("Tool %r raised an exception", self._tool.name, exc_info=error)
-        # A tool that fails on its own, in the very step of a stop, was not cut short.
+        # A tool may fail by itself in the very step in which it is stopped. Then no Cancelled has
+        # reached it, and it was not cut short.
         if isinstance(error, Exception) and not (is_stopped() and _involves_cancelled(error)):
             assert failure is not None
             text = str(failure) if isinstance(failure, ToolError) else describe(failure)
-            self.state.conclude(self.entry, ToolStatus.ERROR, text)
+            recorder.finish_call(self.call, ToolStatus.ERROR, text)
             return
 
-        limit = self.state.limits.tool_output_bytes
-        if timed_out:
-            status, text = (
-                ToolStatus.TIMED_OUT,
-                f"This call timed out after {self._tool.timeout} s.",
-            )
+        # The grace begins with the first cause of a stop, so it tells which cause that was.
+        if self._grace.began == self._timeout_at <= trio.current_time():
+            status = ToolStatus.TIMED_OUT
+            text = f"This call timed out after {self._tool.timeout} s."
         else:
             status, text = ToolStatus.INTERRUPTED, "This call was interrupted while running."
         text += f" {MAY_HAVE_HAD_EFFECTS}"
@@ -197,8 +208,35 @@ class Execution:
             text += f" While stopping it raised {clip(describe(failure), 500)}"
         if self._progress is not None:
             text += "\nIts progress so far:\n"
+            limit = self.context.settings.limits.tool_output_bytes
             text += self._progress.within(room_after(text, limit))
-        self.state.finish(self.entry, ToolResult(self.entry.call.id, status, text, started=True))
+        recorder.finish_call(self.call, status, text, clip=False)
+
+    # What the tool may ask of us: see `tools._context.Host`
+
+    def report(self, text: str) -> None:
+        if self.call.state is CallState.RUNNING and text:
+            text, recorder = clean(text), self.context.recorder
+            if self._progress is None:
+                self._progress = Excerpt(self.context.settings.limits.tool_output_bytes)
+            self._progress.add(text)
+            recorder.publish(
+                events.ToolProgress(self.call.request, text, reply_id=recorder.reply_id)
+            )
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        if self._thread is None:
+            yield
+        else:
+            with Grace(math.inf, self._grace), self._thread.following():
+                yield
+
+
+@trio.lowlevel.disable_ki_protection
+async def _open_to_ctrl_c(handler: Any, tool_context: ToolContext[Any]) -> object:
+    """Ctrl-C has to be able to break into a tool that loops without awaiting."""
+    return await handler(tool_context)
 
 
 def _involves_cancelled(error: BaseException) -> bool:

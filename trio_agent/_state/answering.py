@@ -1,62 +1,44 @@
-"""Matching answers to the calls that wait for them. No I/O, no trio."""
+"""Matching `Answers` to the calls that wait for them."""
 
 import secrets
-from collections.abc import Iterator
-from typing import TypeAlias
 
-from .._data.answers import Answer, Answers, Pending, PendingKind, Provide
-from .._data.messages import Message
+from .._data.answers import Answers, PendingKind, Provide
 from ..errors import InvalidAnswers
-from .call_states import Entry
-from .log import Ledger
-
-
-class Resume:
-    """What resumes a sub-agent: the reply at the root has taken the answers for it."""
-
-
-Opening: TypeAlias = Message | Answers | Resume
-
-# The calls of the sub-agents on the way to a call, and then that call.
-Path: TypeAlias = tuple[Entry, ...]
+from . import subagents
+from .log import Log
 
 
 def new_reply_id() -> str:
     return secrets.token_hex(12)
 
 
-def new_pending_id(ledger: Ledger) -> str:
-    """It begins with its reply's id, so that a stale copy knows that before it has caught up."""
-    return f"{ledger.root.tally.reply_id}.{secrets.token_hex(8)}"
+def new_pending_id(root_reply_id: str) -> str:
+    """A key for an answer, which begins with the id of the reply that the answer will resume.
+
+    `Reply.id` is known as soon as the block is entered. The caller's copy of the conversation may
+    be stale then, so the answers themselves have to tell which reply this is.
+    """
+    return f"{root_reply_id}.{secrets.token_hex(8)}"
 
 
 def reply_id_of(answers: Answers) -> str:
-    return next(iter(answers._by_id)).partition(".")[0]
+    key, _ = next(iter(answers))
+    return key.partition(".")[0]
 
 
-def match_answers(ledger: Ledger, answers: Answers) -> list[tuple[Path, Answer]]:
-    """Pair each answer with its call, in call order, or raise `InvalidAnswers`."""
-    given = answers._by_id
-    waiting = {pending.id: (path, pending) for path, pending in _waiting(ledger, ())}
-    for key, answer in given.items():
+def check_answers(log: Log, answers: Answers) -> None:
+    """Raise `InvalidAnswers` unless each answer fits a call that waits."""
+    waiting = {pending.id: pending for pending in subagents.pending(log)}
+    for key, answer in answers:
         if key not in waiting:
             raise InvalidAnswers(
                 f"nothing waits for an answer to {key!r}: it is unknown, answered already,"
                 " or its reply has ended"
             )
-        _, pending = waiting[key]
+        pending = waiting[key]
         if isinstance(answer, Provide) != (pending.kind is PendingKind.EXECUTION):
             wanted = "Approve() or Deny()" if isinstance(answer, Provide) else "Provide()"
             raise InvalidAnswers(
                 f"{pending.call.name!r} waits for {pending.kind}, which takes {wanted},"
                 f" not {type(answer).__name__}()"
             )
-    return [(path, given[key]) for key, (path, _) in waiting.items() if key in given]
-
-
-def _waiting(ledger: Ledger, above: Path) -> Iterator[tuple[Path, Pending]]:
-    for entry in ledger.round:
-        if entry.pending:
-            yield (*above, entry), entry.pending
-        elif entry.child:
-            yield from _waiting(entry.child, (*above, entry))

@@ -1,25 +1,22 @@
-"""The life of a tool call, as a table. No I/O, no trio."""
+"""The life of a tool call, as a table."""
 
 import enum
-from typing import TYPE_CHECKING
 
 import attrs
 
 from .._data.answers import Pending
 from .._data.messages import ToolCall, ToolResult, ToolStatus
 
-if TYPE_CHECKING:
-    from .log import Ledger
 
-
-class State(enum.StrEnum):
+class CallState(enum.StrEnum):
     QUEUED = "queued"
-    ASKING = "asking"
+    ASKING = "asking"  # It waits for an approval.
     APPROVED = "approved"
     CLAIMED = "claimed"  # The intent to run it is on record.
     RUNNING = "running"  # Known only to the process that runs it.
-    HANDED_OUT = "handed_out"
+    HANDED_OUT = "handed_out"  # The application runs it.
     SUSPENDED = "suspended"  # Its sub-agent is parked.
+    RESUMING = "resuming"  # The intent to go on with its sub-agent is on record.
     DONE = "done"
 
 
@@ -33,49 +30,64 @@ class Step(enum.StrEnum):
     FINISH = "finish"
 
 
-TRANSITIONS: dict[State, dict[Step, State]] = {
-    State.QUEUED: {Step.ASK: State.ASKING, Step.CLAIM: State.CLAIMED, Step.FINISH: State.DONE},
-    State.ASKING: {Step.APPROVE: State.APPROVED, Step.FINISH: State.DONE},
-    State.APPROVED: {Step.CLAIM: State.CLAIMED, Step.FINISH: State.DONE},
-    State.CLAIMED: {
-        Step.START: State.RUNNING,
-        Step.HAND_OUT: State.HANDED_OUT,
-        Step.SUSPEND: State.SUSPENDED,  # As records tell it, which leave out the start.
-        Step.FINISH: State.DONE,
+# START has no record, because the tool begins in the same task step, before any write could be
+# durable. So a log that is loaded from a store goes from a claim straight to SUSPEND or FINISH.
+TRANSITIONS: dict[CallState, dict[Step, CallState]] = {
+    CallState.QUEUED: {
+        Step.ASK: CallState.ASKING,
+        Step.CLAIM: CallState.CLAIMED,
+        Step.FINISH: CallState.DONE,
     },
-    State.RUNNING: {Step.SUSPEND: State.SUSPENDED, Step.FINISH: State.DONE},
-    State.HANDED_OUT: {Step.FINISH: State.DONE},
-    State.SUSPENDED: {Step.CLAIM: State.CLAIMED, Step.FINISH: State.DONE},
-    State.DONE: {},
+    CallState.ASKING: {Step.APPROVE: CallState.APPROVED, Step.FINISH: CallState.DONE},
+    CallState.APPROVED: {Step.CLAIM: CallState.CLAIMED, Step.FINISH: CallState.DONE},
+    CallState.CLAIMED: {
+        Step.START: CallState.RUNNING,
+        Step.HAND_OUT: CallState.HANDED_OUT,
+        Step.SUSPEND: CallState.SUSPENDED,
+        Step.FINISH: CallState.DONE,
+    },
+    CallState.RUNNING: {Step.SUSPEND: CallState.SUSPENDED, Step.FINISH: CallState.DONE},
+    CallState.HANDED_OUT: {Step.FINISH: CallState.DONE},
+    CallState.SUSPENDED: {Step.CLAIM: CallState.RESUMING, Step.FINISH: CallState.DONE},
+    CallState.RESUMING: {
+        Step.START: CallState.RUNNING,
+        Step.SUSPEND: CallState.SUSPENDED,
+        Step.FINISH: CallState.DONE,
+    },
+    CallState.DONE: {},
 }
 
-PARKED = frozenset({State.ASKING, State.HANDED_OUT, State.SUSPENDED})
+# The states in which a call waits for an answer from outside the reply.
+WAITING = frozenset({CallState.ASKING, CallState.HANDED_OUT, CallState.SUSPENDED})
+# The states in which its work has begun.
+STARTED = frozenset(
+    {CallState.RUNNING, CallState.HANDED_OUT, CallState.SUSPENDED, CallState.RESUMING}
+)
 
 MAY_HAVE_HAD_EFFECTS = "It may have had effects."
 
-# What a call is told when it is closed from outside, by state: status, started, output.
-_SKIPPED = ToolStatus.CANCELLED, False, "This call was cancelled before its turn. It did not run."
+_SKIPPED = ToolStatus.CANCELLED, "This call was cancelled before its turn. It did not run."
+_UNANSWERED = (
+    ToolStatus.INTERRUPTED,
+    "This call was interrupted while it waited for approval. It did not run.",
+)
 _UNKNOWN = (
     ToolStatus.INTERRUPTED,
-    True,
     f"This call was interrupted, and its outcome is unknown. {MAY_HAVE_HAD_EFFECTS}",
 )
-_CLOSINGS = {
-    State.QUEUED: _SKIPPED,
-    State.APPROVED: _SKIPPED,
-    State.CLAIMED: _SKIPPED,
-    State.ASKING: (
-        ToolStatus.INTERRUPTED,
-        False,
-        "This call was interrupted while it waited for approval. It did not run.",
-    ),
-    State.RUNNING: _UNKNOWN,
-    State.HANDED_OUT: _UNKNOWN,
-    State.SUSPENDED: (
-        ToolStatus.INTERRUPTED,
-        True,
-        f"This call was interrupted while its sub-agent was parked. {MAY_HAVE_HAD_EFFECTS}",
-    ),
+_PARKED = (
+    ToolStatus.INTERRUPTED,
+    f"This call was interrupted while its sub-agent was parked. {MAY_HAVE_HAD_EFFECTS}",
+)
+_IF_STOPPED = {
+    CallState.QUEUED: _SKIPPED,
+    CallState.ASKING: _UNANSWERED,
+    CallState.APPROVED: _SKIPPED,
+    CallState.CLAIMED: _SKIPPED,
+    CallState.RUNNING: _UNKNOWN,
+    CallState.HANDED_OUT: _UNKNOWN,
+    CallState.SUSPENDED: _PARKED,
+    CallState.RESUMING: _PARKED,
 }
 
 
@@ -84,36 +96,29 @@ class IllegalTransition(RuntimeError):
 
 
 @attrs.define(eq=False)
-class Entry:
-    """A call, and how far it has come."""
+class TrackedCall:
+    """Owns the state of one call.
 
-    call: ToolCall
-    state: State = State.QUEUED
+    It has a `pending` exactly while it is asking or handed out, and a `result` exactly when it is
+    done.
+    """
+
+    request: ToolCall
+    state: CallState = CallState.QUEUED
     pending: Pending | None = None
     result: ToolResult | None = None
-    child: "Ledger | None" = None  # Its sub-agent's conversation.
 
     @property
-    def can_go_on(self) -> bool:
-        """Whether it is ready to be run, or to be resumed."""
-        if self.state is State.SUSPENDED and self.child:
-            answered = (e for e in self.child.round if e.state is not State.QUEUED)
-            return not self.child.pending or any(entry.can_go_on for entry in answered)
-        return self.state in (State.QUEUED, State.APPROVED)
+    def id(self) -> str:
+        return self.request.id
 
     def advance(self, step: Step) -> None:
         state = TRANSITIONS[self.state].get(step)
         if state is None:
-            raise IllegalTransition(f"call {self.call.id!r} is {self.state}, and cannot {step}")
+            raise IllegalTransition(f"call {self.id!r} is {self.state}, and cannot {step}")
         self.state, self.pending = state, None
 
-    def closing_result(self, *, crashed: bool = False) -> ToolResult:
-        """The true result, if the call goes no further.
-
-        After a crash, nobody knows whether a claimed call got to start.
-        """
-        state = self.state
-        if state is State.CLAIMED and (crashed or self.child):
-            state = State.RUNNING if crashed else State.SUSPENDED
-        status, started, output = _CLOSINGS[state]
-        return ToolResult(self.call.id, status, output, started=started)
+    def result_if_stopped(self) -> ToolResult:
+        """The true result, if the call goes no further than its present state."""
+        status, output = _IF_STOPPED[self.state]
+        return ToolResult(self.id, status, output, started=self.state in STARTED)

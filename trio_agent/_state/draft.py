@@ -1,12 +1,12 @@
-"""A model's response while it arrives: chunks in, a message and its usage out. No I/O."""
+"""A model's response while it arrives: chunks in, a message and its usage out."""
 
-import json
 import secrets
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 import attrs
 
+from .. import _json
 from .._data.messages import Message, Part, ReasoningPart, TextPart, ToolCall
 from .._data.model import BlockEnd, Call, Chunk, Counts, Finish, Reasoning, Text
 from .._data.usage import Usage
@@ -39,6 +39,8 @@ class _Block:
 
 
 class Draft:
+    """Owns the output of one attempt. However few chunks it has had, it can give a message."""
+
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self.reasoning_bytes = 0
@@ -67,7 +69,7 @@ class Draft:
         elif isinstance(chunk, Counts):
             for name in _COUNTS:
                 if (count := getattr(chunk, name)) is not None:
-                    self._counts[name] = int(count)
+                    self._counts[name] = _storable_count(name, count)
         elif isinstance(chunk, Finish):
             self.finish_reason = clean(str(chunk.reason or "stop"))
         else:
@@ -142,12 +144,12 @@ class Draft:
                 parts.append(ToolCall(block.id, block.name, arguments, provider_data=data))
         return Message("assistant", tuple(parts), incomplete=not complete)
 
-    def usage(self, *, complete: bool, request_bytes: int) -> Usage:
+    def usage(self, *, complete: bool, request_size: Callable[[], int]) -> Usage:
         """The provider's counts, raised where they are missing or predate a cut."""
         reported = self._counts
         floors = {}
         if "input_tokens" not in reported:
-            floors["input_tokens"] = _tokens(request_bytes)
+            floors["input_tokens"] = _tokens(request_size())
         if not complete or "output_tokens" not in reported:
             reasoning = _tokens(self.reasoning_bytes)
             floors["output_tokens"] = reasoning + _tokens(self._text_bytes)
@@ -157,9 +159,15 @@ class Draft:
         return Usage(**(reported | raised), estimated=bool(raised))
 
 
+def _storable_count(name: str, count: int) -> int:
+    if not abs(count := int(count)) < 2**63:
+        raise UsageError(f"Counts.{name} is too large to be a count of tokens")
+    return count
+
+
 def _storable(provider_data: Any) -> Any:
     """A private copy, as it will be after a trip through a store."""
     try:
-        return json.loads(json.dumps(provider_data, allow_nan=False))
-    except (TypeError, ValueError) as error:
+        return _json.copy(provider_data)
+    except ValueError as error:
         raise UsageError(f"provider_data must be JSON: {error}") from None

@@ -1,204 +1,155 @@
-"""A conversation's records, and everything that follows from them. No I/O, no trio."""
+"""`Log`: a conversation's records, and everything that follows from them."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import attrs
 
 from .._data.answers import Pending, PendingKind
-from .._data.messages import (
-    Attachment,
-    EndReason,
-    Message,
-    Part,
-    ReasoningPart,
-    TextPart,
-    ToolCall,
-    ToolResult,
-)
-from .._data.usage import NO_USAGE
-from .._text import size
-from ..errors import FormatError
-from .call_states import Entry, IllegalTransition, Step
+from .._data.messages import EndReason, Message, ToolCall, ToolResult
+from .._data.usage import NO_USAGE, Usage
+from .call_states import IllegalTransition, Step, TrackedCall
+from .history import History
 from .records import Allowed, Closed, Finished, Nested, Opened, Record, Said, Spent, Stepped
 
-_CUT_NOTE = Message("user", (TextPart("[Your previous answer was interrupted before its end.]"),))
-
-# Providers charge for an image by its pixels, not its bytes: about a thousand tokens is typical.
-_ATTACHMENT_BYTES = 4000
+_WAITS_FOR = {Step.ASK: PendingKind.APPROVAL, Step.HAND_OUT: PendingKind.EXECUTION}
 
 
 @attrs.define
-class Tally:
-    """What the latest reply has spent of its limits."""
+class LatestReply:
+    """What the records say of the latest reply.
 
-    reply_id: str = ""
+    Attributes:
+        id: Its id, which it keeps when it resumes.
+        reason: Why it closed. None while it is open: either it is running, or its process died.
+        rounds, calls, tokens: What it has spent of its `Limits`, counted across parking.
+        usage: What it has spent since it last opened.
+    """
+
+    id: str
+    reason: EndReason | None = None
     rounds: int = 0
     calls: int = 0
     tokens: int = 0
+    usage: Usage = NO_USAGE
 
 
-class Ledger:
-    def __init__(self, parent: "Ledger | None" = None, call: ToolCall | None = None) -> None:
-        # A sub-agent's ledger keeps its records, and its rules, in the one at the root.
-        self.root: Ledger = parent.root if parent else self
-        self._calls: tuple[ToolCall, ...] = (*parent._calls, call) if parent and call else ()
+class Log:
+    """Owns a conversation's records, and the state that they add up to.
+
+    `append` refuses a record that would break one of these rules, and then changes nothing:
+
+    - No message comes between a response's calls and their results.
+    - No call id is used twice.
+    - A call moves only as `call_states.TRANSITIONS` allows, and so has at most one result.
+
+    Attributes:
+        root: This log, or if it is a sub-agent's, the one at the top of its tree.
+        records: All of them, in order.
+        on_append: Called with each record, once it has been applied.
+        history: The messages.
+        usage: What all replies have spent, sub-agents included.
+        calls: Every call, by id.
+        latest_calls: The calls of the latest response, until all of them have their results.
+        latest: The latest reply.
+        reply_ids: The id of every reply that has opened.
+        rules: The remembered approvals. Sub-agents share their parent's.
+        can_park: Whether a call may wait for an answer.
+        children: The logs of sub-agents, by the id of the call that ran them. See `subagents`.
+    """
+
+    def __init__(
+        self, *, root: "Log | None" = None, rule_prefix: str = "", can_park: bool = True
+    ) -> None:
+        self.root = root or self
         self.records: list[Record] = []
-        self.on_append: Callable[[], object] | None = None
+        self.on_append: Callable[[Record], object] | None = None
+        self.history = History()
         self.usage = NO_USAGE
-        self.entries: dict[str, Entry] = {}
-        self.rules: set[str] = set()
-        self.tally = Tally()
-        # A reply has opened and not closed. If it is not running, its process died.
-        self.unclosed = self._parked = False
-        # The calls of the latest response, until each has its result.
-        self.round: list[Entry] = []
+        self.calls: dict[str, TrackedCall] = {}
+        self.latest_calls: list[TrackedCall] = []
+        self.latest = LatestReply("", EndReason.COMPLETED)
+        self.reply_ids: set[str] = set()
+        self.rules: set[str] = root.rules if root else set()
+        self.can_park = can_park
+        self.children: dict[str, list[Log]] = {}
+        self._rule_prefix = rule_prefix
         self._missing_results = 0
-        # The messages as people see them, and as models are sent them.
-        self._messages: list[Message] = []
-        self.history: list[Message] = []
-        self.history_bytes = 0
-        self.encoder_cache: dict[str, Any] = {}
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        so_far = self._results()
-        return (*self._messages, so_far) if so_far.parts else tuple(self._messages)
+        """The messages as people see them, with the results so far of the latest calls."""
+        messages, so_far = self.history.for_people, self._results()
+        return (*messages, so_far) if so_far.parts else tuple(messages)
 
     @property
-    def pending(self) -> tuple[Pending, ...]:
-        found: list[Pending] = []
-        for entry in self.round:
-            if entry.pending:
-                found.append(entry.pending)
-            elif entry.child:
-                found += entry.child.pending
-        return tuple(found)
-
-    def child_of(self, entry: Entry) -> "Ledger":
-        entry.child = entry.child or Ledger(self, entry.call)
-        return entry.child
+    def current_reply_id(self) -> str | None:
+        """The id of the latest reply, if it is running, parked, or was left by a dead process."""
+        is_over = self.latest.reason not in (None, EndReason.PARKED) and not self.latest_calls
+        return None if is_over else self.latest.id
 
     def rule_for(self, call: ToolCall) -> str:
-        return "/".join(each.name for each in (*self._calls, call))
-
-    @property
-    def unended(self) -> str | None:
-        """The id of the latest reply, if it is running, parked, or was left by a dead process."""
-        return self.tally.reply_id if self.unclosed or self._parked or self.round else None
+        """The name under which an approval of this call is remembered."""
+        return self._rule_prefix + call.name
 
     def append(self, record: Record) -> None:
-        if self._calls and not isinstance(record, Nested):
-            self.root.append(Nested(tuple(call.id for call in self._calls), record))
-            return
-        self._apply(record)
-        self.records.append(record)
-        if self.on_append:
-            self.on_append()
-
-    def replay(self, records: Iterable[Record]) -> None:
-        """Append records from outside, which may not make sense."""
-        for record in records:
-            try:
-                self.append(record)
-            except (IllegalTransition, KeyError) as error:
-                raise FormatError(
-                    f"the conversation is damaged at record {len(self.records)}: {error!r}"
-                ) from error
-
-    def _apply(self, record: Record) -> None:
         match record:
             case Stepped(call_id, step, pending_id):
-                self._step(self.entries[call_id], step, pending_id)
+                self._step(self._call(call_id), step, pending_id)
             case Finished(result):
-                self._finish(self.entries[result.call_id], result)
+                self._finish(self._call(result.call_id), result)
             case Said(message):
                 self._say(message)
-            case Spent(usage):
+            case Spent(usage) | Nested(_, Spent(usage)):
                 self.usage += usage
-                self.tally.tokens += usage.total_tokens
+                self.latest.usage += usage
+                self.latest.tokens += usage.total_tokens
             case Opened(reply_id):
-                self.unclosed = True
-                if reply_id != self.tally.reply_id:
-                    self.tally = Tally(reply_id)
+                self.reply_ids.add(reply_id)
+                if reply_id != self.latest.id:
+                    self.latest = LatestReply(reply_id)
+                self.latest.reason, self.latest.usage = None, NO_USAGE
             case Closed(_, reason):
-                self.unclosed, self._parked = False, reason is EndReason.PARKED
+                self.latest.reason = reason
             case Allowed(rule):
-                self.root.rules.add(rule)
-            case Nested(call_ids, inner):
-                ledger = self
-                for call_id in call_ids:
-                    if isinstance(inner, Spent):  # It is spent by every agent on the way.
-                        ledger._apply(inner)
-                    ledger = ledger.child_of(ledger.entries[call_id])
-                ledger._apply(inner)
+                self.rules.add(rule)
+        self.records.append(record)
+        if self.on_append:
+            self.on_append(record)
 
-    def _step(self, entry: Entry, step: Step, pending_id: str | None) -> None:
-        if step is Step.FINISH or (pending_id is None) == (step in (Step.ASK, Step.HAND_OUT)):
-            raise IllegalTransition(f"call {entry.call.id!r} has a malformed step {step}")
-        entry.advance(step)
-        if pending_id is not None:
-            if step is Step.ASK:
-                rule = self.rule_for(entry.call)
-                entry.pending = Pending(pending_id, entry.call, PendingKind.APPROVAL, rule=rule)
-            else:
-                entry.pending = Pending(pending_id, entry.call, PendingKind.EXECUTION)
+    def _call(self, call_id: str) -> TrackedCall:
+        if call_id not in self.calls:
+            raise IllegalTransition(f"there is no call {call_id!r}")
+        return self.calls[call_id]
 
-    def _finish(self, entry: Entry, result: ToolResult) -> None:
-        entry.advance(Step.FINISH)
-        entry.result = result
+    def _step(self, call: TrackedCall, step: Step, pending_id: str | None) -> None:
+        kind = _WAITS_FOR.get(step)
+        if step is Step.FINISH or (kind is None) != (pending_id is None):
+            raise IllegalTransition(f"call {call.id!r} has a malformed step {step}")
+        call.advance(step)
+        if kind is not None and pending_id is not None:
+            rule = self.rule_for(call.request) if kind is PendingKind.APPROVAL else None
+            call.pending = Pending(pending_id, call.request, kind, rule=rule)
+
+    def _finish(self, call: TrackedCall, result: ToolResult) -> None:
+        call.advance(Step.FINISH)
+        call.result = result
         self._missing_results -= 1
         if not self._missing_results:
-            message, self.round = self._results(), []
-            self._messages.append(message)
-            self._send(message)
+            self.history.add(self._results())
+            self.latest_calls = []
 
     def _results(self) -> Message:
-        return Message("tool", tuple(entry.result for entry in self.round if entry.result))
+        return Message("tool", tuple(call.result for call in self.latest_calls if call.result))
 
     def _say(self, message: Message) -> None:
-        if self.round:
+        if self.latest_calls:
             raise IllegalTransition("a message cannot come between calls and their results")
-        calls = {part.id: Entry(part) for part in message.parts if isinstance(part, ToolCall)}
-        if any(call_id in self.entries for call_id in calls):
+        calls = [TrackedCall(part) for part in message.parts if isinstance(part, ToolCall)]
+        by_id = {call.id: call for call in calls}
+        if len(by_id) < len(calls) or any(call_id in self.calls for call_id in by_id):
             raise IllegalTransition("a call id cannot be used twice")
-        self.entries.update(calls)
-        self.round = list(calls.values())
-        self._missing_results = len(calls)
-        self.tally.calls += len(calls)
-        self.tally.rounds += message.role == "assistant"
-        if message.parts:
-            self._messages.append(message)
-        if parts := _sendable(message.parts):
-            self._send(message if parts == message.parts else attrs.evolve(message, parts=parts))
-        if message.incomplete:
-            self._send(_CUT_NOTE)
-
-    def _send(self, message: Message) -> None:
-        self.history.append(message)
-        self.history_bytes += sum(map(_size, message.parts))
-
-
-def _sendable(parts: tuple[Part, ...]) -> tuple[Part, ...]:
-    """Providers refuse blank text, and reasoning that led to nothing (which cut reasoning is)."""
-    kept: list[Part] = []
-    for part in parts:
-        if not isinstance(part, TextPart) or part.text.strip():
-            kept.append(part)
-        elif kept and isinstance(kept[-1], TextPart):  # It may be all that parts two words.
-            kept[-1] = attrs.evolve(kept[-1], text=kept[-1].text + part.text)
-    while kept and isinstance(kept[-1], ReasoningPart):
-        kept.pop()
-    return tuple(kept)
-
-
-def _size(part: Part) -> int:
-    match part:
-        case ToolCall():
-            return size(part.name) + size(part.arguments)
-        case ToolResult():
-            return size(part.output) + _ATTACHMENT_BYTES * len(part.attachments)
-        case Attachment():
-            return _ATTACHMENT_BYTES
-        case _:
-            return size(part.text)
+        self.calls.update(by_id)
+        self.latest_calls, self._missing_results = calls, len(calls)
+        self.latest.calls += len(calls)
+        self.latest.rounds += message.role == "assistant" and not message.incomplete
+        self.history.add(message)

@@ -1,198 +1,184 @@
-"""What a reply does to its conversation. No I/O, no trio.
+"""`Recorder`: every change that a reply makes to its conversation."""
 
-Each change is a plain function that appends records and then publishes events. With no checkpoint
-inside, cancellation cannot tear one.
-"""
-
-import functools
-from collections.abc import Callable
-
-import attrs
+from collections.abc import Iterator
 
 from .. import events
 from .._data.answers import Answer, Answers, Approve, Deny, Pending, Provide
-from .._data.limits import Limits
-from .._data.messages import EndReason, Message, Part, TextPart, ToolResult, ToolStatus
-from .._data.usage import NO_USAGE, Usage
-from .answering import Opening, match_answers, new_pending_id
-from .call_states import Entry, State, Step
-from .log import Ledger
+from .._data.messages import EndReason, Message, TextPart, ToolResult, ToolStatus
+from .._data.usage import Usage
+from ..errors import UsageError
+from . import subagents
+from .answering import new_pending_id
+from .call_states import CallState, Step, TrackedCall
+from .log import Log
 from .records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
-from .results import make_result, with_account
+from .results import make_result
+
+# A response that was stopped before it began. People do not see it, and models get a note for it.
+_NEVER_BEGAN = Message("assistant", (), incomplete=True)
 
 
-class ReplyState:
+class Recorder:
+    """A reply's sole way to change its `log`.
+
+    Each method appends records, and then publishes the events that tell of them. Publishing runs
+    the observers, and an observer may call `Reply.interrupt_call`. So a call may have finished by
+    the time that a method returns, and loops over calls look at each one's state afresh.
+
+    Attributes:
+        text: That of the last response that it recorded.
+        finish_reason: That of the last attempt that it recorded.
+    """
+
     def __init__(
-        self, reply_id: str, ledger: Ledger, limits: Limits, publish: Callable[..., None]
+        self, log: Log, reply_id: str, publish: subagents.Publish, output_limit: int | None
     ) -> None:
-        self.id = reply_id
-        self.ledger = ledger
-        self.limits = limits
+        self.log = log
+        self.reply_id = reply_id
         self.publish = publish
-        self.usage = NO_USAGE
         self.text = ""
         self.finish_reason: str | None = None
-        self.calls_requested = False
-        # The output of an attempt that another is to follow. If none does, it is all there is.
-        self.provisional: Message | None = None
-        self.paused: tuple[Part, ...] = ()
-        self.steering: list[str] = []
-        self.has_opened = self.is_open = False
+        self._output_limit = output_limit
 
-    def open(self, prompt: Opening, conversation_id: str) -> None:
-        answers = match_answers(self.ledger, prompt) if isinstance(prompt, Answers) else []
-        self.publish(events.ReplyStarted(conversation_id, reply_id=self.id))
-        self.take_over()
-        if isinstance(prompt, Message):
-            self.close_calls()
-            self.ledger.append(Said(prompt))
-        for (*above, entry), answer in answers:
-            functools.reduce(ReplyState._child, above, self)._accept(entry, answer)
+    # The reply
 
-    def take_over(self) -> None:
-        if self.ledger.unclosed:
-            self._recover()
-        self.ledger.append(Opened(self.id))
-        self.has_opened = self.is_open = True
+    def open_reply(self) -> None:
+        """Begin a reply, resume a parked one, or take over one whose process died."""
+        was_left_open = self.log.latest.reason is None
+        self.log.append(Opened(self.reply_id))
+        if was_left_open:
+            self._recover_from_crash()
 
-    def _recover(self) -> None:
-        """Close what a process that died left unfinished. What waits for an answer stays."""
-        for entry in self.ledger.round:
-            if entry.state in (State.DONE, State.ASKING, State.HANDED_OUT):
+    def _recover_from_crash(self) -> None:
+        """Finish the calls that a dead process left. Those that wait for an answer still wait."""
+        for recorder, call in self._calls_of_all_agents():
+            if call.result or call.pending or subagents.park_after_crash(recorder.log, call):
                 continue
-            if entry.child:
-                child = self._child(entry)
-                child._recover()
-                if entry.child.pending:
-                    if entry.child.unclosed:
-                        child.close(EndReason.PARKED)
-                    if entry.state is not State.SUSPENDED:
-                        self.suspend(entry)
-                    continue
-            self.finish(entry, entry.closing_result(crashed=True))
+            if call.state in (CallState.CLAIMED, CallState.RESUMING):
+                call.advance(Step.START)  # Nobody knows whether it started, so assume that it did.
+            recorder.stop_call(call)
+        self._make_stop_visible()
 
-    def publisher_for(self, entry: Entry) -> Callable[..., None]:
-        """How the events of this call's sub-agent become ours."""
-        return lambda *inner: self.publish(
-            *(events.SubagentEvent(entry.call, event, reply_id=self.id) for event in inner)
+    def add_prompt(self, message: Message) -> None:
+        """A new prompt gives up whatever a parked reply was waiting for."""
+        self.stop_calls()
+        self.log.append(Said(message))
+
+    def add_answers(self, answers: Answers) -> None:
+        """Apply answers that `check_answers` has passed, in call order."""
+        given = dict(answers)
+        for recorder, call in self._calls_of_all_agents():
+            if call.pending and call.pending.id in given:
+                recorder.answer(call, call.pending, given[call.pending.id])
+
+    def _calls_of_all_agents(self) -> Iterator[tuple["Recorder", TrackedCall]]:
+        for log, publish, call in subagents.walk(self.log, self.publish):
+            yield Recorder(log, log.latest.id, publish, self._output_limit), call
+
+    def close_reply(self, reason: EndReason) -> None:
+        """Append the reply's last record. Unless it parks, its calls must have their results."""
+        if reason in (EndReason.INTERRUPTED, EndReason.LIMIT_EXCEEDED):
+            self._make_stop_visible()
+        self.log.append(Closed(self.reply_id, reason))
+
+    def _make_stop_visible(self) -> None:
+        """Tell the model of a stop that came between rounds, and so cut no response and no call.
+
+        Otherwise, at the next prompt, it would carry on with the work that the user had stopped.
+        """
+        if not self.log.latest_calls and self.log.history.would_hide_a_stop:
+            self.log.append(Said(_NEVER_BEGAN))
+
+    # Messages
+
+    def add_user_text(self, text: str) -> None:
+        self.log.append(Said(Message("user", (TextPart(text),))))
+
+    def add_steering(self, text: str) -> None:
+        self.add_user_text(text)
+        self.publish(events.Steered(text, reply_id=self.reply_id))
+
+    def add_attempt(self, usage: Usage, finish_reason: str, response: Message | None) -> None:
+        """Record a model attempt, and the response if this attempt has settled what that is."""
+        self.log.append(Spent(usage))
+        self.finish_reason = finish_reason
+        if response is not None:
+            self.add_response(response)
+        self.publish(
+            events.UsageReported(usage, finish_reason, reply_id=self.reply_id),
+            *(
+                events.ToolRequested(c.request, reply_id=self.reply_id)
+                for c in self.log.latest_calls
+            ),
         )
 
-    def _child(self, entry: Entry) -> "ReplyState":
-        """The state of a sub-agent that is not running."""
-        ledger = self.ledger.child_of(entry)
-        return ReplyState(ledger.tally.reply_id, ledger, self.limits, self.publisher_for(entry))
+    def add_response(self, response: Message) -> None:
+        self.log.append(Said(response))
+        self.text = response.text
 
-    def _accept(self, entry: Entry, answer: Answer) -> None:
-        if entry.pending is None:  # An observer has interrupted it meanwhile.
-            return
+    # Calls
+
+    def ask_approval(self, call: TrackedCall) -> None:
+        self.publish(events.ApprovalRequired(self._park(call, Step.ASK), reply_id=self.reply_id))
+
+    def hand_out(self, call: TrackedCall) -> None:
+        pending = self._park(call, Step.HAND_OUT)
+        self.publish(events.ExecutionRequired(pending, reply_id=self.reply_id))
+
+    def _park(self, call: TrackedCall, step: Step) -> Pending:
+        if not self.log.can_park:
+            raise UsageError(
+                f"{call.request.name!r} has to wait for an answer, but a sub-agent that is called"
+                " from inside another tool cannot wait. Put the sub-agent in the agent's own tools"
+            )
+        self.log.append(Stepped(call.id, step, new_pending_id(self.log.root.latest.id)))
+        assert call.pending is not None
+        return call.pending
+
+    def answer(self, call: TrackedCall, pending: Pending, answer: Answer) -> None:
         match answer:
             case Approve():
-                if answer.remember and entry.pending.rule:
-                    self.ledger.append(Allowed(entry.pending.rule))
-                self.ledger.append(Stepped(entry.call.id, Step.APPROVE))
+                if answer.remember and pending.rule:
+                    self.log.append(Allowed(pending.rule))
+                self.log.append(Stepped(call.id, Step.APPROVE))
             case Deny():
                 text = f"The user denied this call. It did not run. {answer.reason}"
-                self.conclude(entry, ToolStatus.DENIED, text.rstrip())
+                self.finish_call(call, ToolStatus.DENIED, text.rstrip())
             case Provide():
-                self.conclude(
-                    entry, ToolStatus.ERROR if answer.error else ToolStatus.OK, answer.output
-                )
+                status = ToolStatus.ERROR if answer.error else ToolStatus.OK
+                self.finish_call(call, status, answer.output)
 
-    def tell(self, text: str) -> None:
-        self.ledger.append(Said(Message("user", (TextPart(text),))))
+    def claim(self, call: TrackedCall) -> None:
+        self.log.append(Stepped(call.id, Step.CLAIM))
 
-    def deliver_steering(self) -> None:
-        while self.steering:
-            text = self.steering.pop(0)
-            self.tell(text)
-            self.publish(events.Steered(text, reply_id=self.id))
+    def start(self, call: TrackedCall) -> None:
+        resumes = call.state is CallState.RESUMING
+        call.advance(Step.START)
+        if not resumes:
+            self.publish(events.ToolStarted(call.request, reply_id=self.reply_id))
 
-    def begin_attempt(self) -> tuple[Message, ...]:
-        """The messages to send."""
-        self.provisional = None
-        if self.paused:
-            return (*self.ledger.history, Message("assistant", self.paused))
-        return tuple(self.ledger.history)
+    def suspend(self, call: TrackedCall) -> None:
+        self.log.append(Stepped(call.id, Step.SUSPEND))
 
-    def end_attempt(
-        self, message: Message, usage: Usage, finish_reason: str, *, final: bool
+    def finish_call(
+        self, call: TrackedCall, status: ToolStatus, output: object, *, clip: bool = True
     ) -> None:
-        """Unless it is `final`, the message is replaced by a retry or continued after a pause."""
-        self.usage += usage
-        self.finish_reason = finish_reason
-        self.ledger.append(Spent(usage))
-        if self.paused:
-            message = attrs.evolve(message, parts=self.paused + message.parts)
-        if final or not message.incomplete:
-            self.paused = () if final else message.parts
-        if message.parts or finish_reason != "error":
-            if final:
-                self._say(message)
-            else:
-                self.provisional = attrs.evolve(message, incomplete=True)
-        calls = [entry.call for entry in self.ledger.round]
-        self.calls_requested = bool(calls)
+        """Finish a call with what its tool returned, or with a text that says why it did not."""
+        self._finish(call, make_result(call, status, output, self._output_limit if clip else None))
+
+    def stop_call(self, call: TrackedCall) -> None:
+        """Finish a call that no task is running, with the result that its state calls for."""
+        self._finish(call, call.result_if_stopped())
+
+    def stop_calls(self) -> None:
+        for call in self.log.latest_calls:
+            if call.state is not CallState.DONE:
+                self.stop_call(call)
+
+    def _finish(self, call: TrackedCall, result: ToolResult) -> None:
+        subagent_events = subagents.close(self.log, call, self._output_limit)
+        result = subagents.with_account(self.log, result, self._output_limit)
+        self.log.append(Finished(result))
         self.publish(
-            events.UsageReported(usage, finish_reason, reply_id=self.id),
-            *(events.ToolRequested(call, reply_id=self.id) for call in calls),
+            *subagent_events, events.ToolFinished(call.request, result, reply_id=self.reply_id)
         )
-
-    def _say(self, message: Message) -> None:
-        self.ledger.append(Said(message))
-        self.text = message.text
-
-    def ask(self, entry: Entry) -> None:
-        self.publish(events.ApprovalRequired(self._park(entry, Step.ASK), reply_id=self.id))
-
-    def hand_out(self, entry: Entry) -> None:
-        self.publish(events.ExecutionRequired(self._park(entry, Step.HAND_OUT), reply_id=self.id))
-
-    def _park(self, entry: Entry, step: Step) -> Pending:
-        self.ledger.append(Stepped(entry.call.id, step, new_pending_id(self.ledger)))
-        assert entry.pending is not None
-        return entry.pending
-
-    def claim(self, entry: Entry) -> None:
-        self.ledger.append(Stepped(entry.call.id, Step.CLAIM))
-
-    def start(self, entry: Entry) -> None:
-        # No record: it could not be durable before the tool's first line, as the claim is.
-        entry.advance(Step.START)
-        if entry.child is None:  # Otherwise it only resumes.
-            self.publish(events.ToolStarted(entry.call, reply_id=self.id))
-
-    def suspend(self, entry: Entry) -> None:
-        self.ledger.append(Stepped(entry.call.id, Step.SUSPEND))
-
-    def conclude(self, entry: Entry, status: ToolStatus, value: object) -> None:
-        """Finish a call with what a tool returned, or with a text that says why not."""
-        started = entry.state in (State.RUNNING, State.HANDED_OUT) or entry.child is not None
-        limit = self.limits.tool_output_bytes
-        self.finish(entry, make_result(entry.call, status, value, started=started, limit=limit))
-
-    def finish(self, entry: Entry, result: ToolResult) -> None:
-        closing: list[events.Event] = []
-        if ledger := entry.child:
-            if ledger.unended:  # Its events are held back, so that no observer can step in halfway.
-                child = ReplyState(
-                    ledger.unended, ledger, self.limits, lambda *e: closing.extend(e)
-                )
-                child.close_calls()
-                child.close(EndReason.INTERRUPTED)
-                closing.append(events.ReplyEnded(EndReason.INTERRUPTED, reply_id=child.id))
-                closing = [events.SubagentEvent(entry.call, e, reply_id=self.id) for e in closing]
-            if result.status is not ToolStatus.OK:
-                result = with_account(result, ledger.messages, self.limits.tool_output_bytes)
-        self.ledger.append(Finished(result))
-        self.publish(*closing, events.ToolFinished(entry.call, result, reply_id=self.id))
-
-    def close_calls(self) -> None:
-        for entry in self.ledger.round:
-            if entry.state is not State.DONE:
-                self.finish(entry, entry.closing_result())
-
-    def close(self, reason: EndReason) -> None:
-        if self.provisional is not None:
-            self._say(self.provisional)
-        self.ledger.append(Closed(self.id, reason))
-        self.is_open = False

@@ -4,20 +4,20 @@ import dataclasses
 import datetime
 import functools
 import json
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from .._data.messages import Attachment, Message, TextPart, ToolCall, ToolResult, ToolStatus
-from .._text import clean, clip, describe, room_after
+from .._data.messages import Attachment, ToolResult, ToolStatus
+from .._text import clean, clip, describe
+from .call_states import STARTED, TrackedCall
 
 if TYPE_CHECKING:
     import cattrs
 
 
 def make_result(
-    call: ToolCall, status: ToolStatus, value: object, *, started: bool, limit: int | None
+    call: TrackedCall, status: ToolStatus, value: object, limit: int | None
 ) -> ToolResult:
     attachments: tuple[Attachment, ...] = ()
     if type(value) is not str:
@@ -26,22 +26,8 @@ def make_result(
         if attachments:
             value = "\n".join(_render(item) for item in items if not isinstance(item, Attachment))
     output = clip(clean(_render(value)), limit)
+    started = call.state in STARTED
     return ToolResult(call.id, status, output, attachments=attachments, started=started)
-
-
-def with_account(result: ToolResult, messages: Sequence[Message], limit: int | None) -> ToolResult:
-    """Add what a sub-agent had done, by its `messages`, to the result of its unfinished call."""
-    lines, calls = [], {}
-    for part in (part for message in messages if message.role != "user" for part in message.parts):
-        if isinstance(part, TextPart) and part.text.strip():
-            lines.append(f"- It said: {part.text}")
-        elif isinstance(part, ToolCall):
-            calls[part.id] = f"{part.name}({clip(part.arguments, 200)})"
-        elif isinstance(part, ToolResult):
-            lines.append(f"- {calls[part.call_id]}: {part.status}: {clip(part.output, 2000)}")
-    notice = f"{result.output}\nWhat the sub-agent had done:\n"
-    account = clip("\n".join(lines) or "nothing", room_after(notice, limit))
-    return attrs.evolve(result, output=notice + account)
 
 
 def _render(value: object) -> str:

@@ -21,7 +21,7 @@ class Connection:
     def __init__(self, endpoint: Callable[[], Endpoint], nursery: trio.Nursery) -> None:
         self._endpoint = endpoint
         self._nursery = nursery
-        # A link belongs to the block, and must not take on the grace of a call that reconnects.
+        # A link belongs to the block, and not to the call that happens to reconnect.
         self._context = contextvars.copy_context()
         self._links: list[Link] = []  # The last is in use. Others may be finishing their calls.
         self._closed = False

@@ -9,11 +9,32 @@ import httpx2
 import trio
 from mcp.client.streamable_http import streamable_http_client
 
+from .._generators import Generators
 from ..errors import UsageError
-from ._generators import close_generators_with
 from ._link import MAX_MESSAGE_BYTES, closing_deadline
 
 CLOSE_SECONDS = 1  # For the server to hear that its session is over.
+
+
+class _Body(httpx2.AsyncByteStream):
+    """A response's body. Closing it closes the generators that the SDK leaves half read."""
+
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+        self._generators = Generators()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._stream.__aiter__()
+
+    async def aclose(self) -> None:
+        await self._generators.aclose()
+        with trio.CancelScope(shield=True):  # Closing a connection waits for nothing.
+            await self._stream.aclose()
+
+
+async def _close_generators_with(response: httpx2.Response) -> None:
+    assert isinstance(response.stream, httpx2.AsyncByteStream)
+    response.stream = _Body(response.stream)
 
 
 class Http:
@@ -55,7 +76,7 @@ class Http:
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
             event_hooks={
                 "request": [self._forget_status],
-                "response": [self._note_status, close_generators_with],
+                "response": [self._note_status, _close_generators_with],
             },
         ) as client:
             with trio.CancelScope() as closing:

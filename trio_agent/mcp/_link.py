@@ -14,7 +14,7 @@ from mcp import Client, types
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from .._grace import cleanup_scope
+from .._cancel import cleanup_scope, leaves
 
 START_SECONDS = 60  # Generous, because launchers such as npx download the server first.
 FLUSH_SECONDS = 0.25  # For the cancellations of the last calls to go out.
@@ -90,9 +90,7 @@ class Link:
                     with self._scope:
                         await self._serve(streams)
         except Exception as error:
-            self.error = error
-            while isinstance(self.error, ExceptionGroup):
-                self.error = self.error.exceptions[0]
+            self.error = leaves(error)[0]
         finally:
             self.retired = self.ended = True
             if not self.settled.is_set():

@@ -4,12 +4,14 @@ import functools
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, TypeAlias
 
 import trio
 
 from .. import Tool, ToolContext
+from .._cancel import ServiceNursery
+from .._entry import entry_block
 from ..errors import UsageError
 from ._connection import Connection
 from ._http import Http
@@ -76,7 +78,7 @@ def http_tools(
     return _open(endpoint, prefix, permission=permission, concurrent=concurrent, timeout=timeout)
 
 
-@asynccontextmanager
+@entry_block("An MCP server's block")
 async def _open(
     endpoint: Callable[[], Endpoint], prefix: str, **options: Any
 ) -> AsyncIterator[list[Tool]]:
@@ -90,34 +92,21 @@ async def _open(
     Tool.from_schema("check", repr, description="", parameters={}, **options)
     await trio.lowlevel.checkpoint_if_cancelled()
 
-    raised: BaseException | None = None
-    try:
-        async with trio.open_nursery() as nursery:
-            connection = Connection(endpoint, nursery)
-            try:
-                listed = {tool.name: tool for tool in await connection.list_tools()}
-                yield [
-                    Tool.from_schema(
-                        name,
-                        functools.partial(connection.call, original),
-                        description=listed[original].description or listed[original].title or "",
-                        # Some providers refuse an object that has no "properties".
-                        parameters={"properties": {}, **listed[original].input_schema},
-                        **options,
-                    )
-                    for original, name in valid_names(list(listed), prefix).items()
-                ]
-            except BaseException as error:  # Raised below: the nursery would wrap it in a group.
-                raised = error
+    async with ServiceNursery() as nursery:
+        connection = Connection(endpoint, nursery)
+        try:
+            listed = {tool.name: tool for tool in await connection.list_tools()}
+            yield [
+                Tool.from_schema(
+                    name,
+                    functools.partial(connection.call, original),
+                    description=listed[original].description or listed[original].title or "",
+                    # Some providers refuse an object that has no "properties".
+                    parameters={"properties": {}, **listed[original].input_schema},
+                    **options,
+                )
+                for original, name in valid_names(list(listed), prefix).items()
+            ]
+        finally:
             connection.close()
-            nursery.cancel_scope.shield = True  # Closing is bounded.
-    except BaseExceptionGroup as group:  # Ctrl-C, which struck in one of the connection's tasks.
-        raised = group.split(trio.Cancelled)[1] or group
-        while isinstance(raised, BaseExceptionGroup):
-            raised = raised.exceptions[0]
-    try:
-        if raised is not None:
-            raise raised
-    finally:
-        del raised  # Or the exception's traceback would keep this frame, and the frame it.
     await trio.lowlevel.checkpoint_if_cancelled()

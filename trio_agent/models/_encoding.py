@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import attrs
 
 from .. import _json
+from .._attempt_notes import AttemptNotes
 from .._data.messages import (
     Attachment,
     Message,
@@ -29,6 +30,8 @@ from ._servers import Server
 JSON = dict[str, Any]
 
 _NOTED = Message("assistant", (TextPart("(Noted.)"),))
+
+_CACHED_ENCODERS = 2  # For one conversation. Each keeps a copy of the history.
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -133,11 +136,8 @@ class Options:
 class _Encoded:
     """What earlier requests of a conversation have encoded."""
 
-    encoder: "Encoder"
     messages: tuple[Message, ...] = ()
     history: bytearray = attrs.Factory(bytearray)  # Each item with a comma after it.
-    tools: tuple[ToolSpec, ...] = ()
-    tools_json: bytes = b""
 
 
 class Encoder(abc.ABC):
@@ -152,19 +152,11 @@ class Encoder(abc.ABC):
         self._accepts_id = re.compile(options.server.call_id or self.call_id).fullmatch
         self._origin = origin
 
-    def encode(self, request: Request) -> bytes:
+    def encode(self, request: Request, notes: AttemptNotes) -> bytes:
         messages = request.messages
         if not messages:
             raise UsageError("a request needs at least one message")
-        known: _Encoded | None = request._wire.cache.get("encoded")
-        # Comparing is cheap, as the same objects are equal without a look inside. It lets a model
-        # that wraps ours send another history.
-        if (
-            not known
-            or known.encoder is not self
-            or messages[: len(known.messages)] != known.messages
-        ):
-            known = request._wire.cache["encoded"] = _Encoded(self)
+        known = self._encoded_so_far(messages, notes.cache)
 
         # What follows the last assistant message may yet grow, and be merged differently.
         start, added = len(known.messages), bytearray()
@@ -175,22 +167,31 @@ class Encoder(abc.ABC):
                 start = index + 1
         known.history += added  # Only now, so that a failure above leaves the two in step.
         known.messages = messages[:start]
-        if request.tools != known.tools:
-            known.tools_json = b',"tools":' + dumps([self.tool(spec) for spec in request.tools])
-            known.tools = request.tools
 
-        fields = self.fields(request)
+        fields = self.fields(request, self._tool_choice(request, notes))
         for name, extra in self.options.extra_body.items():
             fields[name] = _merged(fields.get(name), extra)
-        tools = known.tools_json if request.tools else b""
-        if extra_tools := fields.pop("tools", None):  # The provider's own, such as a web search.
-            tools = (tools[:-1] + b"," if tools else b',"tools":[') + dumps(extra_tools)[1:]
+        # Tools are encoded anew each time, because a schema is a dict that its owner may change.
+        # Those in extra_body are the provider's own, such as a web search.
+        all_tools = [*map(self.tool, request.tools), *(fields.pop("tools", None) or ())]
+        tools = b',"tools":' + dumps(all_tools) if all_tools else b""
         head = dumps({key: value for key, value in fields.items() if value is not None})[:-1]
         preamble = b"".join(dumps(item) + b"," for item in self.preamble(request))
         tail = dumps(self._user_side(messages[start:]))[1:-1]
         history = known.history if tail else known.history[:-1]
         key = b',"%s":[' % self.history_key.encode()
         return b"".join((head, tools, key, preamble, history, tail, b"]}"))
+
+    def _encoded_so_far(self, messages: Sequence[Message], cache: dict[Any, Any]) -> _Encoded:
+        # A user's model may send another history, so we compare. That is cheap, because Python
+        # takes an object to equal itself without looking inside.
+        known: _Encoded | None = cache.pop(self, None)
+        if known is None or messages[: len(known.messages)] != known.messages:
+            known = _Encoded()
+        cache[self] = known
+        if len(cache) > _CACHED_ENCODERS:
+            del cache[next(iter(cache))]  # The one that has gone unused for longest.
+        return known
 
     def _user_side(self, messages: Sequence[Message]) -> list[JSON]:
         results: list[ToolResult] = []
@@ -231,12 +232,11 @@ class Encoder(abc.ABC):
         digest = base64.b64encode(hashlib.sha256(call_id.encode()).digest(), altchars=b"Aa")
         return digest[:9].decode()
 
-    def tool_choice(self, request: Request) -> str | None:
+    def _tool_choice(self, request: Request, notes: AttemptNotes) -> str | None:
         has_tools = request.tools or self.options.extra_body.get("tools")
         choice = self.options.tool_choice if has_tools else None
         forced = choice not in (None, "auto", "none")
-        first = request._wire.first_round and request.messages[-1].role == "user"
-        return None if forced and not first else choice
+        return None if forced and not notes.asks_for_first_response(request) else choice
 
     def instructions(self, request: Request) -> str | None:
         """The system prompt. It spells out the answer's schema, which not all servers enforce."""
@@ -264,7 +264,7 @@ class Encoder(abc.ABC):
         return []
 
     @abc.abstractmethod
-    def fields(self, request: Request) -> JSON:
+    def fields(self, request: Request, tool_choice: str | None) -> JSON:
         """The body, but for tools and history. Fields that are None are left out."""
 
     @abc.abstractmethod

@@ -59,10 +59,10 @@ class ReplySpans:
         )
         self._context = trace.set_span_in_context(self._span, parent)
         self._conversation: dict[str, str] = {}
-        self._usage = Usage()
+        self.usage = Usage()
         self._chat: _Chat | None = None
-        self._tools: dict[str, Span] = {}  # By call id, as are the sub-agents.
-        self._subagents: dict[str, ReplySpans] = {}
+        self._tools: dict[str, Span] = {}  # By call id.
+        self._subagents: dict[str, ReplySpans] = {}  # By reply id: one call may run several.
 
     def adopt(self, settings: Settings) -> None:
         """Go on with a sub-agent's own settings."""
@@ -88,7 +88,7 @@ class ReplySpans:
             case events.ReasoningDelta():
                 self._open_chat(now).add("reasoning", event.text, now)
             case events.UsageReported():
-                self._usage += event.usage
+                self.usage += event.usage
                 self._open_chat(now).finish(event, now)
                 self._ready_at = now
             case events.ToolRequested() if self._chat:
@@ -105,7 +105,7 @@ class ReplySpans:
             case events.SubagentEvent():
                 self._pass_down(event.call, event.event, now)
             case events.ReplyEnded():
-                self._end(event.reason, now)
+                self.end(event.reason, now)
 
     def _start(self, name: str, attributes: dict[str, Any], kind: SpanKind, at: int) -> Span:
         return self._settings.tracer.start_span(
@@ -152,26 +152,26 @@ class ReplySpans:
         span.end(now)
 
     def _pass_down(self, call: ToolCall, event: events.Event, now: int) -> None:
-        if call.id not in self._subagents:
+        if event.reply_id not in self._subagents:
             settings = Settings(self._settings.tracer, self._settings.capture_content, call.name)
             parent = trace.set_span_in_context(self._tool(call, now), self._context)
-            self._subagents[call.id] = ReplySpans(settings, event.reply_id, parent)
-        subagent = self._subagents[call.id]
+            self._subagents[event.reply_id] = ReplySpans(settings, event.reply_id, parent)
+        subagent = self._subagents[event.reply_id]
         subagent.handle(event)
         if isinstance(event, events.ReplyStarted):
             subagents.set({**subagents.get({}), event.reply_id: subagent})
         elif isinstance(event, events.ReplyEnded):
-            self._usage += self._subagents.pop(call.id)._usage
+            self.usage += self._subagents.pop(event.reply_id).usage
 
-    def _end(self, reason: EndReason, now: int) -> None:
+    def end(self, reason: EndReason, now: int) -> None:
         # Still open are the calls whose sub-agent has parked, and sub-agents that were given an
         # answer but did not get to run.
         for subagent in self._subagents.values():
-            subagent._end(reason, now)
+            subagent.end(reason, now)
         for span in self._tools.values():
             span.set_attribute(TOOL_STATUS, "parked")
             span.end(now)
-        self._span.set_attributes({"trio_agent.reply.reason": reason.value, **_usage(self._usage)})
+        self._span.set_attributes({"trio_agent.reply.reason": reason.value, **_usage(self.usage)})
         if reason is EndReason.INTERRUPTED:
             self._span.set_attribute(INTERRUPTED, True)
         elif reason in (EndReason.FAILED, EndReason.LIMIT_EXCEEDED):

@@ -1,6 +1,7 @@
 """Where conversations are kept, so that they survive a crash and can be shared by processes."""
 
-from .._conversation.store import Lease, Store
+from .._conversation.storage import Lease
+from .._conversation.store import Store
 from .._names import publish as _publish
 from ._postgres import PostgresStore
 from ._sqlite import SQLiteStore

@@ -17,15 +17,17 @@ from typing import Any
 import psycopg
 import psycopg.conninfo
 
-from .._state.records import VERSION, check_version
+from .._state.codec import check_version
 from ..errors import StoreError, UsageError
 from ._threaded import check_whole
+
+TABLES_VERSION = 1  # Of the tables alone. Each record has a version of its own.
 
 _SCHEMA = f"""
 DO $$ BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('trio_agent'));  -- Workers start all at once.
     CREATE TABLE IF NOT EXISTS trio_agent_format (version integer PRIMARY KEY);
-    INSERT INTO trio_agent_format VALUES ({VERSION}) ON CONFLICT DO NOTHING;
+    INSERT INTO trio_agent_format VALUES ({TABLES_VERSION}) ON CONFLICT DO NOTHING;
     CREATE TABLE IF NOT EXISTS trio_agent_conversations (
         id text PRIMARY KEY,
         length bigint NOT NULL DEFAULT 0,
@@ -129,7 +131,8 @@ class PostgresDatabase:
         # Asked first, so that a role that may not create tables can use those that exist.
         if not self._run("SELECT to_regclass('trio_agent_format')")[0][0]:
             self._run(_SCHEMA)
-        check_version(self._run("SELECT max(version) FROM trio_agent_format")[0][0])
+        [[version]] = self._run("SELECT max(version) FROM trio_agent_format")
+        check_version("the database", version, TABLES_VERSION)
 
     def close(self) -> None:
         for connection in filter(None, [*self._connections.values(), self._listener]):
@@ -174,7 +177,7 @@ class PostgresDatabase:
             reply=reply_id,
         )
         if rows:  # A newer release may have migrated the tables since we opened them.
-            check_version(rows[0][0])
+            check_version("the database", rows[0][0], TABLES_VERSION)
         return bool(rows)
 
     def append(self, conversation_id: str, token: str, start: int, records: Sequence[str]) -> bool:

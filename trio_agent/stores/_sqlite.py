@@ -7,14 +7,16 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from .._checks import check_seconds
-from .._state.records import VERSION, check_version
+from .._state.codec import check_version
 from ..errors import FormatError, StoreError, UsageError
 from ._presence import Presence, is_present
 from ._threaded import ThreadedStore, check_whole
 
+TABLES_VERSION = 1  # Of the tables alone. Each record has a version of its own.
+
 _SCHEMA = (
     "CREATE TABLE trio_agent_format (version INTEGER NOT NULL)",
-    f"INSERT INTO trio_agent_format VALUES ({VERSION})",
+    f"INSERT INTO trio_agent_format VALUES ({TABLES_VERSION})",
     """CREATE TABLE trio_agent_conversations (
         id TEXT PRIMARY KEY,
         length INTEGER NOT NULL DEFAULT 0,
@@ -106,9 +108,8 @@ class _Database:
         query = "SELECT 1 FROM sqlite_master WHERE name = 'trio_agent_format'"
         if not connection.execute(query).fetchall():
             return False
-        check_version(
-            connection.execute("SELECT max(version) FROM trio_agent_format").fetchall()[0][0]
-        )
+        [[version]] = connection.execute("SELECT max(version) FROM trio_agent_format").fetchall()
+        check_version("the database", version, TABLES_VERSION)
         return True
 
     def _use_wal(self, connection: sqlite3.Connection) -> None:

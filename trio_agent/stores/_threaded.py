@@ -9,9 +9,11 @@ from typing import Protocol, Self, TypeVar
 
 import trio
 
+from .._cancel import cleanup_scope
 from .._checks import check_id
-from .._conversation.store import Lease, Store
-from .._grace import cleanup_scope
+from .._conversation.storage import Lease
+from .._conversation.store import Store
+from .._entry import require_trio
 from ..errors import ConversationBusy, FormatError, StoreError, UsageError
 
 T = TypeVar("T")
@@ -43,12 +45,38 @@ class Database(Protocol):
         """
 
 
-class ThreadedStore(Store):
-    """Jobs go to threads of its own, so that tools which hold all of trio's cannot hold it up.
+class _Jobs:
+    """Owns a store's threads. They are not trio's, which busy tools could hold all of.
 
     A job is handed over without a checkpoint, and runs even if its waiter is cancelled. That is
     what lets a lease be released however little time is left.
     """
+
+    def __init__(self, threads: int) -> None:
+        self._executor = ThreadPoolExecutor(threads, "trio_agent store")
+        self.is_open = True
+
+    def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
+        if not self.is_open:
+            raise StoreError("the store is not open: its `async with` block has ended")
+        return self._executor.submit(function, *arguments)
+
+    def close(self, then: Callable[[], None]) -> Future[None]:
+        """Take no more jobs. Once those that it has are done, run `then`."""
+        self.is_open = False
+
+        def close() -> None:
+            self._executor.shutdown()
+            then()
+
+        closer = ThreadPoolExecutor(1, "trio_agent store")
+        closed = closer.submit(close)
+        closer.shutdown(wait=False)
+        return closed
+
+
+class ThreadedStore(Store):
+    """While it is open, it owns its threads, its leases, and the task that looks after those."""
 
     def __init__(
         self,
@@ -62,15 +90,17 @@ class ThreadedStore(Store):
         self._threads = threads
         self._poll_every = poll_every
         self._lease_timeout = lease_timeout
-        self._executor: ThreadPoolExecutor | None = None
+        self._jobs: _Jobs | None = None
         self._leases: dict[str, _Lease] = {}
         self._has_leases = trio.lowlevel.ParkingLot()
         self._poller_scope = trio.CancelScope()
 
+    @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> Self:
-        if self._executor is not None:
+        require_trio(type(self).__name__)
+        if self._jobs is not None:
             raise UsageError(f"{self!r} is open already")
-        self._executor = ThreadPoolExecutor(self._threads, "trio_agent store")
+        self._jobs = _Jobs(self._threads)
         try:
             await self._call(self._database.open)
         except BaseException:
@@ -81,33 +111,28 @@ class ThreadedStore(Store):
         trio.lowlevel.spawn_system_task(self._poll, self._poller_scope, name="trio_agent store")
         return self
 
+    @trio.lowlevel.enable_ki_protection
     async def __aexit__(self, *_: object) -> None:
         self._poller_scope.cancel()
         for lease in list(self._leases.values()):
             lease.lose("the store was closed while the reply ran")
             lease.release_soon()
-        executor, self._executor = self._executor, None
-        if executor is None:
-            return
+        jobs, self._jobs = self._jobs, None
+        if jobs is not None:
+            closed = jobs.close(then=self._database.close)
+            with cleanup_scope():
+                await _wait(closed)
 
-        def close() -> None:
-            executor.shutdown()
-            self._database.close()
-
-        closer = ThreadPoolExecutor(1, "trio_agent store")
-        closed = closer.submit(close)
-        closer.shutdown(wait=False)
-        with cleanup_scope():
-            await _wait(closed)
-
-    def _submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
-        if self._executor is None:
-            raise StoreError(f"{self!r} is not open: use it inside its `async with` block")
-        return self._executor.submit(function, *arguments)
-
-    async def _call(self, function: Callable[..., T], *arguments: object) -> T:
+    async def _open_jobs(self) -> _Jobs:
+        require_trio(type(self).__name__)
         await trio.lowlevel.checkpoint_if_cancelled()
-        return await _wait(self._submit(function, *arguments))
+        if self._jobs is None:
+            raise StoreError(f"{self!r} is not open: use it inside its `async with` block")
+        return self._jobs
+
+    @trio.lowlevel.enable_ki_protection
+    async def _call(self, function: Callable[..., T], *arguments: object) -> T:
+        return await _wait((await self._open_jobs()).submit(function, *arguments))
 
     async def list(self) -> Sequence[str]:
         return await self._call(self._database.list)
@@ -123,16 +148,16 @@ class ThreadedStore(Store):
         if not await self._call(self._database.delete, conversation_id):
             raise _busy(conversation_id)
 
+    @trio.lowlevel.enable_ki_protection
     async def acquire(self, conversation_id: str, reply_id: str) -> Lease:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        lease = _Lease(self, conversation_id)
-        lease.job = self._submit(self._database.acquire, conversation_id, lease.token, reply_id)
-        try:
-            acquired = await _wait(lease.job)
-        except BaseException:
-            lease.release_soon()  # It may be ours for all that.
-            raise
-        if not acquired:
+        lease = _Lease(
+            await self._open_jobs(),
+            self._database,
+            conversation_id,
+            self._lease_timeout,
+            on_release=lambda token: self._leases.pop(token, None),
+        )
+        if not await lease.take(reply_id):
             raise _busy(conversation_id)
         self._leases[lease.token] = lease
         self._has_leases.unpark_all()
@@ -164,38 +189,63 @@ class ThreadedStore(Store):
 
 
 class _Lease(Lease):
-    def __init__(self, store: ThreadedStore, conversation_id: str) -> None:
-        self._store = store
-        self._id = conversation_id
+    """Owns one lease's token, and what we know of whether it is still held."""
+
+    def __init__(
+        self,
+        jobs: _Jobs,
+        database: Database,
+        conversation_id: str,
+        timeout: float,
+        *,
+        on_release: Callable[[str], object],
+    ) -> None:
         self.token = secrets.token_hex(16)
-        self.job: Future[bool] | None = None  # The latest, which the release has to follow.
         self.news = trio.Event()
-        self.expires = trio.current_time() + store._lease_timeout  # At the earliest.
+        self._jobs = jobs
+        self._database = database
+        self._id = conversation_id
+        self._timeout = timeout
+        self._on_release = on_release
+        self._latest_job: Future[bool] | None = None  # The release has to come after it.
+        self._expires = trio.current_time() + timeout  # At the earliest.
         self._loss: str | None = None
+
+    async def take(self, reply_id: str) -> bool:
+        self._latest_job = self._jobs.submit(self._database.acquire, self._id, self.token, reply_id)
+        try:
+            return await _wait(self._latest_job)
+        except BaseException:
+            self.release_soon()  # The job runs on without us, and may yet get the lease.
+            raise
 
     def lose(self, why: str) -> None:
         self._loss = self._loss or f"the lease on conversation {self._id!r} is lost: {why}"
         self.news.set()
 
     def renewed(self, asked_at: float) -> None:
-        self.expires = max(self.expires, asked_at + self._store._lease_timeout)
+        self._expires = max(self._expires, asked_at + self._timeout)
 
+    @trio.lowlevel.enable_ki_protection
     async def append(self, start: int, records: Sequence[str]) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
         # Tried even if we fear it lost: only the database knows, and it does the fencing.
-        database, asked_at = self._store._database, trio.current_time()
-        self.job = self._store._submit(database.append, self._id, self.token, start, records)
-        if not await _wait(self.job):
+        asked_at = trio.current_time()
+        self._latest_job = self._jobs.submit(
+            self._database.append, self._id, self.token, start, records
+        )
+        if not await _wait(self._latest_job):
             raise StoreError(
                 f"conversation {self._id!r} was not written: its lease is lost, or it has changed"
             )
         self.renewed(asked_at)
 
     async def watch(self) -> None:
-        # Not after the wait: when a worker wakes from a stall, one step's delay lets a tool start.
+        # The checkpoint comes first. Suppose that the worker freezes until its lease has expired.
+        # When it wakes, we must raise in that very step, or a tool could start in the next one.
         await trio.lowlevel.checkpoint()
-        while not self.news.is_set() and trio.current_time() < self.expires:
-            with trio.move_on_at(self.expires):
+        while not self.news.is_set() and trio.current_time() < self._expires:
+            with trio.move_on_at(self._expires):
                 await self.news.wait()
         if not self.news.is_set():
             self.lose("it could not be renewed in time")
@@ -203,16 +253,17 @@ class _Lease(Lease):
             raise StoreError(self._loss)
 
     def release_soon(self) -> Future[None] | None:
-        store, job = self._store, self.job
-        store._leases.pop(self.token, None)
+        self._on_release(self.token)
+        job = self._latest_job
 
         def release() -> None:
             if job is not None:
                 job.exception()  # Waits for it.
-            store._database.release(self._id, self.token)
+            self._database.release(self._id, self.token)
 
-        return store._submit(release) if store._executor else None
+        return self._jobs.submit(release) if self._jobs.is_open else None
 
+    @trio.lowlevel.enable_ki_protection
     async def release(self) -> None:
         if released := self.release_soon():
             await _wait(released)

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import trio
 
 from .. import Agent, Answers, Approve, Conversation, ConversationBusy, ToolCall, tool
+from .._entry import require_trio
 from ..errors import InvalidAnswers, StoreError
 from ..stores import Lease, Store
 from ._scripted import ScriptedModel, Turn
@@ -23,6 +24,7 @@ async def check_store(open_store: OpenStore, *, timeout: float = 30.0) -> None:
             their data, as separate processes would. The checks use ids of their own.
         timeout: The seconds that one check may take.
     """
+    require_trio("check_store()")
     async with open_store() as one, open_store() as other:
         for check in _CHECKS:
             name = check.__name__.strip("_").replace("_", " ")

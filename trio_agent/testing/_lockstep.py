@@ -10,7 +10,7 @@ import time
 import attrs
 import trio
 
-from ..tools._threads import Thread
+from ..tools._threads import Thread, running_threads
 from ._stacks import waits_for_thread
 
 PATIENCE = 5.0  # Real seconds.
@@ -31,13 +31,13 @@ class Lockstep:
         # The default limiter does not know of a thread that was given another.
         if threading.active_count() > 1 and waits_for_thread(stepped):
             return _RUNS_A_THREAD
-        if not self._limiter.borrowed_tokens:
-            return None
-        borrowers = self._limiter.statistics().borrowers
-        threads = [borrower for borrower in borrowers if isinstance(borrower, Thread)]
-        if len(threads) < len(borrowers):
+        if self._limiter.borrowed_tokens and not all(
+            isinstance(borrower, Thread) for borrower in self._limiter.statistics().borrowers
+        ):
             return _RUNS_A_THREAD
-        running, give_up = sum(thread.started for thread in threads), time.monotonic() + PATIENCE
+        if not (running := len(running_threads())):
+            return None
+        give_up = time.monotonic() + PATIENCE
         while self._messages() + len(self.guests) < running:
             if time.monotonic() > give_up:
                 return (

@@ -12,10 +12,11 @@ import trio
 import trio.testing
 from trio.lowlevel import Task
 
+from .._cancel import leaves
 from ..errors import UsageError
 from ._lockstep import Lockstep, waits_for_io
 from ._plans import Plan, Strike, Window
-from ._race import Race, Trigger
+from ._race import Race, Trigger, Triggers
 from ._seeding import seeded
 from ._story import Story
 
@@ -44,7 +45,8 @@ class Run(trio.abc.Instrument):
         self.not_repeatable: str | None = None
 
         self._scenario = scenario
-        self._race = Race(self.history.__len__, lambda: self._step(-2))
+        self._triggers = Triggers(self.history.__len__)
+        self._race = Race(self._triggers, lambda: self._step(-2))
         self._clock = trio.testing.MockClock(autojump_threshold=0)
         self._root = trio.CancelScope()
         self._lockstep: Lockstep | None = None  # Set once the scenario has begun.
@@ -64,7 +66,7 @@ class Run(trio.abc.Instrument):
 
     @property
     def triggers(self) -> list[Trigger]:
-        return self._race._triggers
+        return self._triggers.all
 
     def execute(self) -> "Run":
         with seeded(self.plan.seed):
@@ -101,7 +103,7 @@ class Run(trio.abc.Instrument):
                 if not self._over:
                     self.error = error
         for trigger in self.triggers:
-            self._race._disarm(trigger)
+            self._triggers.disarm(trigger)
 
     def _begin(self) -> Awaitable[object]:
         try:
@@ -130,8 +132,8 @@ class Run(trio.abc.Instrument):
         trigger = self.triggers[strike.trigger]
         if trigger.end is not None:
             return
-        self._race._disarm(trigger)
-        self._race._fired = True
+        self._triggers.disarm(trigger)
+        self._triggers.any_fired = True
         self.struck.append(strike)
         self._step_limit = len(self.history) + self.plan.max_steps
         if self.story:
@@ -233,11 +235,9 @@ class Run(trio.abc.Instrument):
 
 def _let_exits_through(error: BaseException) -> None:
     """Ctrl-C is no failure of the scenario, even once a nursery has wrapped it."""
-    if isinstance(error, KeyboardInterrupt | SystemExit):
-        raise error
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            _let_exits_through(inner)
+    for leaf in leaves(error):
+        if isinstance(leaf, KeyboardInterrupt | SystemExit):
+            raise leaf
 
 
 def _stop_the_loop() -> NoReturn:

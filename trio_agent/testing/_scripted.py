@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from .. import Message, ModelError, ReasoningPart, TextPart, ToolCall, ToolResult, Usage
+from .._entry import require_trio
 from ..errors import UsageError
 from ..models import BlockEnd, Call, Counts, Emit, Finish, Reasoning, Request, Text
 
@@ -21,7 +22,8 @@ class Turn:
         reasoning: Likewise.
         calls: The tool calls.
         usage: The counts to report. Without them the agent estimates.
-        finish_reason: By default "tool_calls" or "stop".
+        finish_reason: By default "tool_calls" or "stop". After "pause_turn", the next turn
+            continues the same response.
         delay: Seconds before the response begins.
         error: Raise this in place of finishing.
         hang: Wait for ever in place of finishing.
@@ -54,6 +56,7 @@ class ScriptedModel:
 
     def __init__(self, turns: Iterable[Turn]) -> None:
         self._turns = iter(turns)
+        self._has_paused = False
         self.requests: list[Request] = []
 
     def __repr__(self) -> str:
@@ -61,8 +64,12 @@ class ScriptedModel:
 
     async def stream(self, request: Request, emit: Emit) -> None:
         """Play the next turn."""
+        require_trio("ScriptedModel")
         self.requests.append(request)
-        if fault := history_fault(request.messages) or _request_fault(request.messages):
+        messages = request.messages
+        if self._has_paused and messages and messages[-1].role == "assistant":
+            messages = messages[:-1]  # A paused response comes back as it was, to be continued.
+        if fault := history_fault(request.messages) or _request_fault(messages):
             raise ModelError(f"a provider would refuse this history: {fault}", status=400)
         turn = next(self._turns, None)
         if turn is None:
@@ -85,6 +92,7 @@ class ScriptedModel:
             raise turn.error
         if turn.hang:
             await trio.sleep_forever()
+        self._has_paused = turn.finish_reason == "pause_turn"
         await emit(Finish(turn.finish_reason or ("tool_calls" if turn.calls else "stop")))
 
 

@@ -2,11 +2,12 @@
 
 import re
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import trio
 from trio.lowlevel import Task
 
+from .._cancel import leaves
 from ._stacks import NOT_STARTED, is_the_users, place, task_places, tool_thread_places
 
 _LINES_AROUND = 6
@@ -64,7 +65,7 @@ class Story:
         self._sections.append("\n".join(lines))
 
     def tell(self, error: BaseException | None) -> str:
-        sections = [] if error is None else ["\n".join(_explain(error))]
+        sections = [] if error is None else ["\n".join(map(_explain, leaves(error)))]
         sections += self._sections
         centres = [*self._marks, len(self._timeline)]
         lines: list[str] = []
@@ -78,12 +79,7 @@ class Story:
         return "\n\n".join(sections)
 
 
-def _explain(error: BaseException) -> Iterator[str]:
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from _explain(inner)
-        return
-    yield "".join(traceback.format_exception_only(error)).rstrip()
+def _explain(error: BaseException) -> str:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_the_users(f.filename)]
-    for frame in frames[-3:]:
-        yield f"  at {place(frame.filename, frame.lineno or 0, frame.name)}"
+    places = [f"  at {place(f.filename, f.lineno or 0, f.name)}" for f in frames[-3:]]
+    return "\n".join(["".join(traceback.format_exception_only(error)).rstrip(), *places])

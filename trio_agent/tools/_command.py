@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 import trio
 
+from .._cancel import cleanup_scope, launch_gate
 from .._checks import check_count, check_type
-from .._gate import launch_gate
-from .._grace import cleanup_scope
+from .._entry import require_trio
 from .._text import Excerpt
 from ..errors import ToolError, UsageError
 from ._context import current_call
@@ -38,6 +38,7 @@ class CommandResult:
     truncated: bool = False
 
 
+@trio.lowlevel.enable_ki_protection
 async def run_command(
     argv: Sequence[StrPath],
     *,
@@ -73,6 +74,7 @@ async def run_command(
     _check_setting(cwd, env)
     check_type("progress", progress, bool)
     check_count("max_output_bytes", max_output_bytes, least=1, optional=True)
+    require_trio("run_command()")
     call = current_call.get()
     with call.following() if call else contextlib.nullcontext():
         return await _Command(max_output_bytes, progress=progress).run(argv, cwd, env)
@@ -102,6 +104,7 @@ def shell(
         Args:
             command: The command line.
         """
+        require_trio("The shell tool")
         running = _Command(MAX_OUTPUT_BYTES, progress=True, remarks=True)
         result = await running.run(["/bin/sh", "-c", command], cwd, env)
         output = result.output or "(no output)"

@@ -9,6 +9,7 @@ import trio
 
 from .._checks import check_type
 from .._data.messages import ToolCall
+from .._entry import require_trio
 
 Deps_co = TypeVar("Deps_co", covariant=True)
 
@@ -44,6 +45,7 @@ class ToolContext(Generic[Deps_co]):
     deps: Deps_co
     _host: Host | None = attrs.field(default=None, repr=False, alias="_host")
 
+    @trio.lowlevel.enable_ki_protection
     async def progress(self, text: str) -> None:
         """Add `text` to the call's progress, then checkpoint. Never waits for a reader.
 
@@ -53,6 +55,12 @@ class ToolContext(Generic[Deps_co]):
         `trio.from_thread.check_cancelled()` does.
         """
         check_type("the progress text", text, str)
+        require_trio("ToolContext.progress()")
         if self._host is not None:
             self._host.report(text)
         await trio.lowlevel.checkpoint()
+
+
+def host_of(context: ToolContext[Any]) -> Host | None:
+    """For the rest of the library. As an attribute, this would be a public name."""
+    return context._host  # noqa: SLF001

@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal, NamedTuple, Self, TypeAlias, overload
+from typing import Any, Literal, Self, TypeAlias, overload
 
 import attrs
 
@@ -21,14 +21,25 @@ Permission: TypeAlias = Decision | Callable[[ToolContext[Any]], Decision | Await
 PERMISSIONS = ("allow", "ask", "deny")
 
 
-class Body(NamedTuple):
+@attrs.frozen
+class Body:
     """How a tool is run. The defaults are those of one that the application runs."""
 
     function: Callable[..., Any] | None = None  # As the user wrote it.
     handler: Callable[[ToolContext[Any]], Any] | None = None  # Calls it, given the context.
     blocks: bool = False  # It is a plain function.
     structure: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    delegates: bool = False  # It runs a sub-agent, and can resume one.
+    can_resume: bool = False  # The handler can go on with a call that it suspended.
+
+    def parse(self, arguments: str) -> dict[str, Any]:
+        """The call's arguments, or a `ToolError` that tells the model what to mend."""
+        try:
+            value = _json.loads(arguments)
+        except ValueError as error:
+            raise ToolError(f"The arguments are not valid JSON: {error}") from None
+        if not isinstance(value, dict):
+            raise ToolError("The arguments must be a JSON object.")
+        return self.structure(value)
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -125,15 +136,10 @@ class Tool(ToolSpec):
             permission=permission,
         )
 
-    def _parse(self, arguments: str) -> dict[str, Any]:
-        """The call's arguments, or a `ToolError` that tells the model what to mend."""
-        try:
-            value = _json.loads(arguments)
-        except ValueError as error:
-            raise ToolError(f"The arguments are not valid JSON: {error}") from None
-        if not isinstance(value, dict):
-            raise ToolError("The arguments must be a JSON object.")
-        return self._body.structure(value)
+
+def body_of(tool: Tool) -> Body:
+    """For the rest of the library. As an attribute, this would be a public name."""
+    return tool._body  # noqa: SLF001
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import trio
 
+from ..._cancel import ServiceNursery
 from ._screen import Screen
 
 
@@ -21,14 +22,13 @@ class Signals:
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
             numbers.append(signal.SIGHUP)
         with trio.open_signal_receiver(*numbers) as received:
-            try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._watch, received)
+            async with ServiceNursery() as nursery:
+                nursery.start_soon(self._watch, received)
+                try:
                     with self._everything:
                         status = await main()
+                finally:
                     nursery.cancel_scope.cancel()
-            except BaseExceptionGroup as group:
-                raise group.exceptions[0] from None  # Only `main` raises.
         return self._status or status
 
     async def _watch(self, received: AsyncIterator[int]) -> None:

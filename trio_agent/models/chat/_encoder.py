@@ -20,9 +20,9 @@ class ChatEncoder(Encoder):
     call_id = r".{1,40}"
     strict_roles = True
 
-    def fields(self, request: Request) -> JSON:
+    def fields(self, request: Request, tool_choice: str | None) -> JSON:
         options, server = self.options, self.options.server
-        choice: str | JSON | None = self.tool_choice(request)
+        choice: str | JSON | None = tool_choice
         if choice not in (None, "auto", "none", "required"):
             choice = {"type": "function", "function": {"name": choice}}
         response_format: JSON | None = None

@@ -11,20 +11,25 @@ import attrs
 import httpx
 import trio
 
+from ..._attempt_notes import AttemptNotes, current_notes
 from ..._checks import check_seconds, check_type
-from ..._data.model import Emit, Request
+from ..._data.model import Chunk, Emit, Request
+from ..._entry import require_trio
+from ..._stall import StallDeadline
 from ...errors import AuthenticationFailed, ModelError, UsageError
 from .. import _failures
 from .._decoding import Decoder
 from .._encoding import Encoder, Options, dumps
 from .._servers import Server, server_at
 from ._secrets import redact, secrets_in
-from ._transport import Client, Transport, network_errors
+from ._transport import Client, Post, Transport, network_errors
 
 Codec: TypeAlias = tuple[type[Encoder], type[Decoder]]
 
 
 class HTTPModel:
+    """Owns a server's settings and its connections. Any number of replies may share it."""
+
     _default_url: ClassVar[str] = "https://api.openai.com/v1"
     _variables: ClassVar[str] = "OPENAI"  # How its environment variables begin.
     _endpoint: ClassVar[str]
@@ -97,25 +102,64 @@ class HTTPModel:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} at {self._url.copy_with(query=None)}>"
 
+    @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> Self:
         """Keep connections for reuse until the block is left."""
+        require_trio(type(self).__name__)
         self._transport.open()
         return self
 
+    @trio.lowlevel.enable_ki_protection
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         await self._transport.aclose()
         if kind is None:  # A Cancelled from here would take the place of the block's exception.
             await trio.lowlevel.checkpoint()
 
+    @trio.lowlevel.enable_ki_protection
     async def stream(self, request: Request, emit: Emit) -> None:
         """Make one attempt, as the `Model` protocol describes."""
+        require_trio(type(self).__name__)
         if self._missing_key:
             raise AuthenticationFailed(
                 f"no API key for {self._url.host}: set {self._missing_key}, or pass api_key"
             )
+        notes = current_notes.get() or AttemptNotes(None, request, {}, first_round=True)
+        post = Post(self._encoder.encode(request, notes))
         decoder = self._decoder_type(self._origin, request)
-        request._wire.yields = True
+        notes.reads_socket = True
+        try:
+            if notes.model is self:
+                await self._exchange(post, decoder, emit)
+            else:
+                await self._exchange_unless_stalled(post, decoder, emit)
+        except BaseException as error:
+            notes.report(billable=post.billable, error=error)
+            if isinstance(error, ModelError):
+                redact(error, self._secrets)
+            raise
+        else:
+            notes.report(billable=post.billable, error=None)
+        finally:
+            notes.reads_socket = False
 
+    async def _exchange_unless_stalled(self, post: Post, decoder: Decoder, emit: Emit) -> None:
+        """The agent enforces `stall_timeout` only for the model that it calls itself.
+
+        Behind a user's model we have to do that, which also lets that model catch the error.
+        """
+        stall = StallDeadline(self.stall_timeout)
+
+        async def emit_off_the_clock(*chunks: Chunk) -> None:
+            stall.pause()
+            await emit(*chunks)
+            stall.renew()
+
+        with stall.scope:
+            await self._exchange(post, decoder, emit_off_the_clock)
+        if stall.scope.cancelled_caught and not decoder.finished:
+            raise stall.error()
+
+    async def _exchange(self, post: Post, decoder: Decoder, emit: Emit) -> None:
         async def read(response: httpx.Response, body: AsyncIterator[bytes]) -> None:
             if not response.is_success:
                 text = await _error_body(body)
@@ -135,11 +179,7 @@ class HTTPModel:
                 raise
             await emit(*decoder.take())
 
-        try:
-            await self._transport.post(self._encoder.encode(request), request._wire, read)
-        except ModelError as error:
-            redact(error, self._secrets)
-            raise
+        await self._transport.send(post, read)
 
     def _codec(self) -> Codec:
         """Imported here, so that a program pays only for the protocols that it speaks."""

@@ -17,8 +17,8 @@ from typing import Any, Protocol
 import httpx
 import trio
 
-from ..._data.model import Wire
-from ..._grace import cleanup_scope
+from ..._cancel import cleanup_scope
+from ..._generators import Generators
 from ..._text import describe
 from ...errors import ModelError, StreamTruncated, UsageError
 
@@ -41,24 +41,28 @@ class Client(Protocol):
 Reader = Callable[[httpx.Response, AsyncIterator[bytes]], Awaitable[None]]
 
 
-class _Trace:
-    """Follows httpcore's progress on one request."""
+class Post:
+    """Owns what is known of one request: how far it got, and so whether it may be charged for."""
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.billable = False
         # A new socket that httpcore would forget, were it cancelled now.
         self.orphan: Any = None
 
-    async def __call__(self, event: str, info: dict[str, Any]) -> None:
+    async def trace(self, event: str, info: dict[str, Any]) -> None:
+        """httpcore calls this as it makes progress."""
         if event.endswith("connect_tcp.started"):
-            self._wire.billable = False
+            self.billable = False
         elif event.endswith("connect_tcp.complete"):
             self.orphan = info["return_value"]
         elif event.endswith("send_request_headers.started") and info["request"].method == b"POST":
-            self._wire.billable, self.orphan = True, None  # A proxy's CONNECT does not count.
+            self.billable, self.orphan = True, None  # A proxy's CONNECT does not count.
 
 
 class Transport:
+    """Owns the idle connections to one URL. One that is in use belongs to its request."""
+
     def __init__(self, url: httpx.URL, headers: httpx.Headers, client: Client | None) -> None:
         self._url = url
         self._headers = headers
@@ -75,57 +79,50 @@ class Transport:
             idle, self._idle = self._idle, []
             await _close([pool.aclose for pool in idle])
 
-    async def post(self, body: bytes, wire: Wire, read: Reader) -> None:
-        """Send `body`, and have `read` consume as much of the response as it wants."""
-        trace = _Trace(wire)
-        pool = response = chunks = None
+    async def send(self, post: Post, read: Reader) -> None:
+        """Send `post`, and have `read` consume as much of the response as it wants."""
+        pool = response = None
         reusable = False
-        # A caller's client may not trace, so there we assume the worst.
-        wire.billable = self._client is not None
+        post.billable = self._client is not None  # A caller's client may not trace.
+        generators = Generators()
         try:
             if self._client is None:
                 pool = self._idle.pop() if self._idle else self._new_pool()
-                response = await pool.handle_async_request(self._request(body, trace))
+                response = await pool.handle_async_request(self._request(post))
             else:
-                response = await self._send_by(self._client, body, trace)
-            wire.billable = response.is_success
-            chunks = _body_of(response)
+                response = await self._send_by(self._client, post)
+            post.billable = response.is_success
+            generators.only_inside(chunks := _body_of(response))
             await read(response, chunks)
             reusable = pool is not None and await _reaches_its_end(chunks)
         except network_errors() as error:
-            raise self._explain(error, wire, answered=response is not None) from error
+            raise self._explain(error, post, answered=response is not None) from error
         finally:
-            closers: list[Callable[[], Awaitable[None]]] = []
-            if chunks is not None and not reusable:
-                closers.append(functools.partial(_unwind, chunks))
-            closers += (it.aclose for it in (response, trace.orphan) if it is not None)
-            await _close(closers)
+            await generators.aclose()
+            await _close([it.aclose for it in (response, post.orphan) if it is not None])
             if pool is not None:
                 if reusable and self._users and len(self._idle) < MAX_IDLE:
                     self._idle.append(pool)
                 else:
                     await _close([pool.aclose])
 
-    def _request(self, body: bytes, trace: _Trace) -> httpx.Request:
-        extensions = {"trace": trace, "timeout": {"connect": CONNECT_TIMEOUT}}
-        request = httpx.Request(
-            "POST", self._url, headers=self._headers, content=body, extensions=extensions
+    def _request(self, post: Post) -> httpx.Request:
+        extensions = {"trace": post.trace, "timeout": {"connect": CONNECT_TIMEOUT}}
+        return httpx.Request(
+            "POST", self._url, headers=self._headers, content=post.body, extensions=extensions
         )
-        _upload_without_generator(request)
-        return request
 
-    async def _send_by(self, client: Client, body: bytes, trace: _Trace) -> httpx.Response:
+    async def _send_by(self, client: Client, post: Post) -> httpx.Response:
         # A client's default of five seconds is too short to think in: stall_timeout governs.
         timeout = (client.timeout.connect, None, client.timeout.write, client.timeout.pool)
         request = client.build_request(
             "POST",
             str(self._url),
             headers=self._headers.multi_items(),
-            content=body,
+            content=post.body,
             timeout=timeout,
-            extensions={"trace": trace},
+            extensions={"trace": post.trace},
         )
-        _upload_without_generator(request)
         response: httpx.Response = await client.send(request, stream=True)
         return response
 
@@ -161,11 +158,11 @@ class Transport:
     def _address(self) -> str:
         return self._url.netloc.decode()
 
-    def _explain(self, error: BaseException, wire: Wire, *, answered: bool) -> ModelError:
+    def _explain(self, error: BaseException, post: Post, *, answered: bool) -> ModelError:
         if answered:
             return StreamTruncated(f"the response was cut off: {describe(error)}")
         if type(error).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"):
-            wire.billable = False
+            post.billable = False
         causes = [error]
         while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
             causes.append(cause)
@@ -181,29 +178,6 @@ async def _close(closers: list[Callable[[], Awaitable[None]]]) -> None:
     for close in closers:
         with cleanup_scope(), contextlib.suppress(*network_errors()):
             await close()
-
-
-class _Once:
-    def __init__(self, body: bytes) -> None:
-        self._left = [body]
-
-    def __aiter__(self) -> "_Once":
-        return self
-
-    async def __anext__(self) -> bytes:
-        if not self._left:
-            raise StopAsyncIteration
-        return self._left.pop()
-
-
-@functools.cache
-def _body_type(byte_stream: Any) -> Any:
-    return type("Body", (byte_stream,), {"__aiter__": lambda self: _Once(b"".join(self))})
-
-
-def _upload_without_generator(request: Any) -> None:
-    """httpx's `ByteStream` is an async generator, left unfinished if the upload is cancelled."""
-    request.stream = _body_type(request.stream.__class__)(request.content)
 
 
 def network_errors() -> tuple[type[Exception], ...]:
@@ -224,17 +198,3 @@ async def _reaches_its_end(chunks: AsyncIterator[bytes]) -> bool:
             if await anext(chunks, None) is None:
                 return True
     return False
-
-
-async def _unwind(chunks: AsyncIterator[bytes]) -> None:
-    """End the nested async generators behind `chunks`.
-
-    Closing the outermost would leave the others to the garbage collector, and to trio's warning.
-    An exception from the innermost ends them all: so cancel, and read on until it needs the socket.
-    """
-    with trio.CancelScope() as scope, contextlib.suppress(Exception):
-        scope.cancel()
-        for _ in range(20_000):  # More chunks than one read of the socket can hold.
-            await anext(chunks)
-    if close := getattr(chunks, "aclose", None):
-        await close()

@@ -27,10 +27,10 @@ DEFAULT_MAX_TOKENS = 8192  # The protocol insists on a number.
 class MessagesEncoder(Encoder):
     call_id = r"[A-Za-z0-9_-]{1,64}"
 
-    def fields(self, request: Request) -> JSON:
+    def fields(self, request: Request, tool_choice: str | None) -> JSON:
         options, schema = self.options, self.schema_to_send(request)
         choice: JSON | None = None
-        if name := self.tool_choice(request):
+        if name := tool_choice:
             kind = {"auto": "auto", "none": "none", "required": "any"}.get(name)
             choice = {"type": kind} if kind else {"type": "tool", "name": name}
         output: JSON = {"effort": options.reasoning_effort} if options.reasoning_effort else {}

@@ -18,9 +18,9 @@ class ResponsesEncoder(Encoder):
     history_key = "input"
     call_id = r".{1,64}"
 
-    def fields(self, request: Request) -> JSON:
+    def fields(self, request: Request, tool_choice: str | None) -> JSON:
         options, effort = self.options, self.options.reasoning_effort
-        choice: str | JSON | None = self.tool_choice(request)
+        choice: str | JSON | None = tool_choice
         if choice not in (None, "auto", "none", "required"):
             choice = {"type": "function", "name": choice}
         schema = self.json_schema(request)

@@ -1,0 +1,137 @@
+"""The three things that we add to trio's cancellation.
+
+- The launch gate, which nothing passes once it is stopped.
+- The grace: the one deadline that all cleanup shares.
+- Errors that come out of our nurseries as they went in, and not in a group.
+"""
+
+import math
+from types import TracebackType
+
+import trio
+
+DEFAULT_GRACE = 5.0
+
+
+def is_stopped() -> bool:
+    """Whether this task is cancelled, or is past a deadline that trio has yet to notice."""
+    return trio.current_effective_deadline() <= trio.current_time()
+
+
+async def launch_gate() -> None:
+    """Raise `Cancelled` if nothing may start any more; otherwise return without yielding.
+
+    trio runs a task spawned into a cancelled nursery up to its first checkpoint, and a task that
+    was woken before a cancel runs after it. So this has to stand in the same task step as the
+    first line of what it guards, after everything that waits.
+    """
+    while is_stopped():
+        await trio.lowlevel.checkpoint()
+
+
+class Grace:
+    """The seconds that cleanup may take, and the moment from which they are counted.
+
+    Inside `with grace:` it governs the current task and the tasks below it. A call's grace lies
+    within its reply's, and a sub-agent's within its call's: the inner one begins no later than
+    its `outer`, and is no longer.
+    """
+
+    __slots__ = ("_began", "_outer", "_task", "seconds")
+
+    def __init__(self, seconds: float, outer: "Grace | None") -> None:
+        self.seconds: float = seconds if outer is None else min(seconds, outer.seconds)
+        self._outer = outer
+        self._began = math.inf
+
+    def __enter__(self) -> None:
+        self._task = trio.lowlevel.current_task()
+        _graces.setdefault(self._task, []).append(self)
+
+    def __exit__(self, *_: object) -> None:
+        _graces[self._task].pop()
+        if not _graces[self._task]:
+            del _graces[self._task]
+
+    def begin(self, at: float | None = None) -> None:
+        """Count from `at`, or from now, unless the count begins earlier already."""
+        self._began = min(self._began, trio.current_time() if at is None else at)
+
+    @property
+    def began(self) -> float:
+        return self._began if self._outer is None else min(self._began, self._outer.began)
+
+    @property
+    def deadline(self) -> float:
+        """When cleanup that starts now has to be over."""
+        return min(self.began, trio.current_time()) + self.seconds
+
+
+# The graces that each task has entered, the innermost last.
+_graces: dict[trio.lowlevel.Task, list[Grace]] = {}
+
+
+def current_grace() -> Grace | None:
+    """The grace of the call or reply that this task is part of.
+
+    A tool may spawn a background job into the application's nursery. The job inherits the tool's
+    context variables, but a stop of the tool does not reach it, and so neither should the tool's
+    grace. Hence we look up the tree of tasks, which is the way that cancellation comes down.
+    """
+    task = trio.lowlevel.current_task()
+    while task not in _graces:
+        nursery = task.eventual_parent_nursery or task.parent_nursery
+        if nursery is None:
+            return None
+        task = nursery.parent_task
+    return _graces[task][-1]
+
+
+def cleanup_scope() -> trio.CancelScope:
+    """A shield for cleanup, which ends with the grace of the call or reply that it is part of."""
+    grace = current_grace() or Grace(DEFAULT_GRACE, None)
+    return trio.CancelScope(shield=True, deadline=grace.deadline)
+
+
+def without_cancelled(error: BaseException) -> BaseException | None:
+    """What is left of `error` without its `Cancelled`s, and without groups around just one."""
+    if not isinstance(error, BaseExceptionGroup):
+        return None if isinstance(error, trio.Cancelled) else error
+    rest: BaseException | None = error.split(trio.Cancelled)[1]
+    while isinstance(rest, BaseExceptionGroup) and len(rest.exceptions) == 1:
+        rest = rest.exceptions[0]
+    return rest
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """The exceptions in `error`, however deep its groups go. One that is no group is its own."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in leaves(inner)]
+    return [error]
+
+
+class ServiceNursery:
+    """A nursery for tasks that work for an `async with` block, without changing how it raises.
+
+    The block's own exception passes by the nursery: it neither cancels the tasks nor comes out in
+    a group. So before the block ends, it has to tell the tasks to stop, and their cleanup has to be
+    bounded, because the exit waits for them under a shield.
+
+    An exception from a task, or a Ctrl-C during that wait, takes the place of the block's.
+    """
+
+    async def __aenter__(self) -> trio.Nursery:
+        self._manager = trio.open_nursery()
+        self._nursery = await self._manager.__aenter__()
+        return self._nursery
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._nursery.cancel_scope.shield = True
+        try:
+            await self._manager.__aexit__(None, None, None)
+        except BaseExceptionGroup as group:
+            # If the tasks were only cancelled, then so is our caller, at its next checkpoint.
+            if (failure := without_cancelled(group)) is not None:
+                raise failure from failure.__cause__

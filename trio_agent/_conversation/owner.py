@@ -1,0 +1,144 @@
+"""`Owner`: the one object that knows where a conversation stands in this process."""
+
+from typing import Any, Protocol
+
+import trio
+
+from .._state import codec
+from .._state.log import Log
+from .._state.records import Closed, Opened
+from .._state.subagents import replay
+from ..errors import ConversationBusy
+from .storage import Lease, Storage
+
+
+class ActiveReply(Protocol):
+    """A reply whose block has been entered, and which has not ended."""
+
+    @property
+    def id(self) -> str: ...
+    def interrupt(self) -> None: ...
+    async def wait_ended(self) -> None: ...
+
+
+class Owner:
+    """Owns a conversation's log, the position up to which that is saved, and its active reply.
+
+    What always holds:
+
+    - At most one reply is active. While one is, only that reply changes the log.
+    - The first `_saved` records of the log were in the store when we last looked. Those after them
+      are on their way there, or are left from a write that failed and go with the next one.
+
+    Other processes may have owners of their own for the same conversation. The store's lease lets
+    one of them write at a time, and the others learn of it by `catch_up`.
+
+    Attributes:
+        id: The conversation's id.
+        log: The log. `catch_up` may replace it.
+        model_cache: What our models have encoded of the conversation so far.
+    """
+
+    def __init__(self, id: str, log: Log, *, parent: "Owner | None" = None) -> None:
+        """For a sub-agent, `parent` is the owner that saves its records, among its own."""
+        self.id = id
+        self.log = log
+        self.model_cache: dict[Any, Any] = {}
+        self._parent = parent
+        self._active: ActiveReply | None = None
+        self._store: Storage | None = None
+        self._saved = 0
+        self._waiting_for_save = trio.lowlevel.ParkingLot()
+
+    # The active reply
+
+    @property
+    def active_reply(self) -> ActiveReply | None:
+        return self._active
+
+    def check_free(self) -> None:
+        if self._active is not None:
+            raise ConversationBusy(
+                f"conversation {self.id!r} already has a running reply: wait for it,"
+                " or stop it with agent.interrupt()"
+            )
+
+    def occupy(self, reply: ActiveReply) -> None:
+        self.check_free()
+        self._active = reply
+
+    def free(self) -> None:
+        self._active = None
+
+    # The store
+
+    @property
+    def is_stored(self) -> bool:
+        return self._store is not None
+
+    @property
+    def has_unsaved(self) -> bool:
+        return self._store is not None and self._saved < len(self.log.records)
+
+    async def load_from(self, store: Storage) -> None:
+        self._store = store
+        await self.catch_up()
+
+    async def acquire_lease(self, reply_id: str) -> Lease:
+        assert self._store is not None
+        return await self._store.acquire(self.id, reply_id)
+
+    async def ask_lease_holder_to_stop(self, reply_id: str | None) -> str | None:
+        """Returns the id of the reply that was asked. None if no such reply holds the lease."""
+        return None if self._store is None else await self._store.interrupt(self.id, reply_id)
+
+    async def save(self, lease: Lease) -> None:
+        """Write the records that are not saved yet."""
+        start = self._saved
+        records = [codec.encode(record) for record in self.log.records[start:]]
+        await lease.append(start, records)
+        self._saved = start + len(records)
+        self._waiting_for_save.unpark_all()
+
+    async def wait_saved(self) -> None:
+        """Wait until all records so far are durable. If a write fails, the reply is cancelled."""
+        if self._parent is not None:
+            await self._parent.wait_saved()
+        elif self._store is not None:
+            wanted = len(self.log.records)
+            while self._saved < wanted:
+                await self._waiting_for_save.park()
+
+    async def catch_up(self, caller: ActiveReply | None = None) -> None:
+        """Add to the log what others have stored.
+
+        Does nothing if a reply other than `caller` is active here, since the log is that reply's.
+        """
+        if self._store is None:
+            return
+        # The conversation may have been deleted and begun anew. To notice that, we read from a
+        # record that we already have, and compare. If it differs, we read everything.
+        for start in (self._last_saved_landmark(), 0):
+            saved = self._saved
+            texts = await self._store.read(self.id, start)
+            if self._active is not caller or self._saved != saved:
+                return
+            stored, ours = [codec.decode(text) for text in texts], self.log.records[start:]
+            in_common = min(len(stored), len(ours))
+            if start + len(stored) >= saved and stored[:in_common] == ours[:in_common]:
+                replay(self.log, stored[in_common:])
+            elif start == 0:
+                # It was deleted, or someone went on without the records that we failed to write.
+                replay(log := Log(), stored)
+                self.log = log
+            else:
+                continue
+            self._saved = start + len(stored)
+            return
+
+    def _last_saved_landmark(self) -> int:
+        """The position of the last saved record that has a reply's id, and so is like no other."""
+        positions = reversed(range(self._saved))
+        return next(
+            (at for at in positions if isinstance(self.log.records[at], Opened | Closed)), 0
+        )

@@ -1,0 +1,5 @@
+"""The library's logger."""
+
+import logging
+
+logger = logging.getLogger("trio_agent")

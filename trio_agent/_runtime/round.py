@@ -1,0 +1,49 @@
+"""`Round`: what one request offers the model, as a value."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from .._data.messages import Message
+from .._data.model import Model, Request
+from .._text import size
+from ..tools._tool import Tool
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Round:
+    """Put together once before each request.
+
+    The request is made from it, and so is the schedule of the calls that come back. So the tools
+    that can run are always those that the model was offered.
+
+    Attributes:
+        number: Which of the reply's responses this asks for, counted from 1.
+        messages_size: About how many bytes `messages` has.
+    """
+
+    number: int
+    model: Model
+    instructions: str | None
+    tools: tuple[Tool, ...]
+    messages: tuple[Message, ...]
+    messages_size: int
+    max_output_tokens: int | None
+    output_schema: Mapping[str, Any] | None
+    deps: Any
+
+    def request(self) -> Request:
+        return Request(
+            messages=self.messages,
+            instructions=self.instructions,
+            tools=self.tools,
+            max_output_tokens=self.max_output_tokens,
+            output_schema=self.output_schema,
+        )
+
+    def request_size(self) -> int:
+        """About how many bytes the request has, for when the provider reports no count."""
+        tools = (t.name + t.description + json.dumps(t.parameters, default=str) for t in self.tools)
+        return size(self.instructions or "") + sum(map(size, tools)) + self.messages_size

@@ -1,0 +1,178 @@
+"""Records as JSON, and back.
+
+Three things have a version of their own, so that each can change without the others: a record,
+the document that `Conversation.to_json` puts around records, and a database's tables (which each
+store numbers for itself). A record that a release cannot read is refused, never skipped.
+"""
+
+import base64
+import enum
+import functools
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .. import _json
+from .._data.messages import Attachment, Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from .._text import describe
+from ..errors import FormatError, StoreError
+from .records import (
+    Allowed,
+    Closed,
+    Finished,
+    Nested,
+    Opened,
+    Plain,
+    Record,
+    Said,
+    Spent,
+    Stepped,
+)
+
+if TYPE_CHECKING:
+    import cattrs
+
+RECORD_VERSION = 1
+DOCUMENT_VERSION = 1
+
+_RECORD_TAGS: dict[type, str] = {
+    Opened: "opened",
+    Said: "said",
+    Spent: "spent",
+    Stepped: "stepped",
+    Finished: "finished",
+    Allowed: "allowed",
+    Closed: "closed",
+    Nested: "nested",
+}
+_PART_TAGS: dict[type, str] = {
+    TextPart: "text",
+    ReasoningPart: "reasoning",
+    ToolCall: "call",
+    ToolResult: "result",
+    Attachment: "attachment",
+}
+
+
+def encode(record: Record) -> str:
+    """The record as ASCII, which any text column can hold, NUL characters included.
+
+    One unreadable record would make its whole conversation unreadable, for good. So the text is
+    read back here, and a failure raises `StoreError` before anything is written.
+    """
+    try:
+        data = {"v": RECORD_VERSION, **_converter().unstructure(record, Record)}
+        text = json.dumps(data, separators=(",", ":"))
+        decode(text)
+    except Exception as error:
+        raise StoreError(
+            f"a {_RECORD_TAGS[type(record)]!r} record was not written, because it could not be"
+            f" read back: {describe(error)}"
+        ) from error
+    return text
+
+
+def decode(text: str) -> Record:
+    return _structure(_parse(text))
+
+
+def encode_document(conversation_id: str, records: Iterable[Record]) -> str:
+    return (
+        f'{{"version": {DOCUMENT_VERSION}, "id": {json.dumps(conversation_id)},'
+        f' "records": [{", ".join(map(encode, records))}]}}'
+    )
+
+
+def decode_document(text: str | bytes) -> tuple[str, list[Record]]:
+    """A conversation's id and records."""
+    parsed = _parse(text)
+    data: dict[str, Any] = parsed if isinstance(parsed, dict) else {}
+    check_version("its JSON document", data.get("version"), DOCUMENT_VERSION)
+    if not isinstance(data.get("id"), str) or not isinstance(data.get("records"), list):
+        raise FormatError("the conversation is damaged: it lacks its id or its records")
+    return data["id"], [_structure(record) for record in data["records"]]
+
+
+def check_version(what: str, version: object, newest: int) -> None:
+    if version is None:
+        raise FormatError(f"this is not a trio_agent conversation: {what} has no format version")
+    if type(version) is not int or version < 1:
+        raise FormatError(
+            f"the conversation is damaged: in {what}, the format version is {version!r:.99},"
+            " not a positive integer"
+        )
+    if version > newest:
+        raise FormatError(
+            f"the conversation cannot be read: {what} has format version {version}, newer than"
+            f" the version {newest} that this release reads: upgrade trio_agent"
+        )
+
+
+def _parse(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"the conversation is damaged: not JSON ({error})") from error
+
+
+def _structure(data: Any) -> Record:
+    check_version("a record", data.get("v") if isinstance(data, dict) else None, RECORD_VERSION)
+    try:
+        record: Record = _converter().structure(data, Record)  # type: ignore[arg-type]
+    except Exception as error:
+        raise FormatError(f"a record is damaged ({error!r}): {str(data)[:200]}") from error
+    return record
+
+
+def _exactly(value: Any, kind: type) -> Any:
+    """By default cattrs converts, and would read the number 5 as the text "5"."""
+    if issubclass(kind, enum.Enum):
+        return kind(value)
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    import cattrs
+    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+    from cattrs.strategies import configure_tagged_union
+
+    def json_or_none(value: object) -> object:
+        try:
+            return _json.copy(converter.unstructure(value))
+        except Exception:  # `Attachment` warned of this when it was made.
+            return None
+
+    def unstructure_part(part: Part) -> dict[str, Any]:
+        # Not by its exact class, because users may subclass Attachment.
+        kind = next(kind for kind in _PART_TAGS if isinstance(part, kind))
+        return {**converter.unstructure(part, kind), "type": _PART_TAGS[kind]}
+
+    converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
+    for kind in (str, int, bool):
+        converter.register_structure_hook(kind, _exactly)
+    converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
+    converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+
+    # In format 1 an attachment's name may be any JSON value. `Attachment` turns it into text.
+    any_name = override(struct_hook=lambda name, _: name)
+    converter.register_structure_hook(
+        Attachment, make_dict_structure_fn(Attachment, converter, name=any_name)
+    )
+    only_json = override(unstruct_hook=json_or_none)
+    converter.register_unstructure_hook(
+        Attachment,
+        make_dict_unstructure_fn(
+            Attachment, converter, _cattrs_omit_if_default=True, provider_data=only_json
+        ),
+    )
+
+    configure_tagged_union(Part, converter, tag_name="type", tag_generator=_PART_TAGS.__getitem__)
+    converter.register_unstructure_hook(Part, unstructure_part)
+    for union in (Plain, Record):
+        configure_tagged_union(
+            union, converter, tag_name="type", tag_generator=_RECORD_TAGS.__getitem__
+        )
+    return converter

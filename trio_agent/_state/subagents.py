@@ -1,0 +1,189 @@
+"""A sub-agent's place in its parent's conversation.
+
+A sub-agent is an agent that runs as a tool call. It has an ordinary `Log` of its own, a child of
+its parent's. Each record that it appends is also appended to the parent's log, wrapped in `Nested`.
+So the log at the root has the records of the whole tree, and storing that one stores them all.
+
+When a sub-agent parks, its call is *suspended*, and the parent parks too. No task is left of
+either. The parent takes the answers for the whole tree, and runs the call again to resume the
+sub-agent. If the call is stopped instead, `close` writes the sub-agent's last records for it.
+
+A tool may also call a sub-agent from its own code, any number of times. We could not resume that
+code in the middle, so such a sub-agent cannot park, and the parent records only its usage.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+
+import attrs
+
+from .._data.answers import Pending
+from .._data.messages import EndReason, TextPart, ToolCall, ToolResult, ToolStatus
+from .._text import clip, room_after
+from ..errors import FormatError
+from ..events import Event, ReplyEnded, SubagentEvent, ToolFinished
+from .call_states import CallState, IllegalTransition, Step, TrackedCall
+from .log import Log
+from .records import Closed, Finished, Nested, Record, Spent, Stepped
+
+Publish = Callable[..., None]
+
+
+def log_of(parent: Log, call: TrackedCall) -> Log:
+    """The log of the sub-agent that is this call's tool. It is made on first use."""
+    if call.id not in parent.children:
+        child = _add_child(parent, call, can_park=parent.can_park)
+        child.on_append = functools.partial(_nest, parent, call.id)
+    return parent.children[call.id][0]
+
+
+def log_inside_tool(parent: Log, call: TrackedCall) -> Log:
+    """A new log, for a sub-agent that this call's tool is calling from its own code."""
+    child = _add_child(parent, call, can_park=False)
+    child.on_append = functools.partial(_pass_on_usage, parent, call)
+    return child
+
+
+def _add_child(parent: Log, call: TrackedCall, *, can_park: bool) -> Log:
+    prefix = f"{parent.rule_for(call.request)}/"
+    child = Log(root=parent.root, rule_prefix=prefix, can_park=can_park)
+    parent.children.setdefault(call.id, []).append(child)
+    return child
+
+
+def _nest(parent: Log, call_id: str, record: Record) -> None:
+    if isinstance(record, Nested):
+        parent.append(Nested((call_id, *record.calls), record.record))
+    else:
+        parent.append(Nested((call_id,), record))
+
+
+def _pass_on_usage(parent: Log, call: TrackedCall, record: Record) -> None:
+    match record:
+        # A tool may leave the sub-agent running in some other nursery. It is then on its own.
+        case Spent(usage) | Nested(_, Spent(usage)) if call.state is CallState.RUNNING:
+            parent.append(Spent(usage))
+
+
+def replay(root: Log, records: Iterable[Record]) -> None:
+    """Append stored records, each to the log in the tree that first had it."""
+    for record in records:
+        log = root
+        try:
+            if isinstance(record, Nested):
+                for call_id in record.calls:
+                    log = log_of(log, log.calls[call_id])
+                record = record.record
+            log.append(record)
+        except (IllegalTransition, KeyError) as error:
+            raise FormatError(
+                f"the conversation is damaged at record {len(root.records)}: {error!r}"
+            ) from error
+
+
+def publisher(parent: Log, call: TrackedCall, publish: Publish) -> Publish:
+    """For the sub-agent of `call`: a function that makes its events the parent's."""
+
+    def publish_as_parent(*events: Event) -> None:
+        reply_id = parent.latest.id
+        publish(*(SubagentEvent(call.request, event, reply_id=reply_id) for event in events))
+
+    return publish_as_parent
+
+
+def _parked_log(parent: Log, call: TrackedCall) -> Log | None:
+    """The log of the call's sub-agent, if that may go on: it is parked, or has yet to close."""
+    for child in parent.children.get(call.id, ()):
+        if child.can_park and child.current_reply_id is not None:
+            return child
+    return None
+
+
+def walk(log: Log, publish: Publish) -> Iterator[tuple[Log, Publish, TrackedCall]]:
+    """The latest calls of the whole tree, each with its log and the way to publish its events.
+
+    They come in call order, and a sub-agent's calls come before the call that runs it.
+    """
+    for call in log.latest_calls:
+        if child := _parked_log(log, call):
+            yield from walk(child, publisher(log, call, publish))
+        yield log, publish, call
+
+
+def pending(log: Log) -> tuple[Pending, ...]:
+    """The calls in the whole tree that wait for an answer."""
+    return tuple(call.pending for _, _, call in walk(log, _ignore) if call.pending)
+
+
+def _ignore(*events: Event) -> None:
+    pass
+
+
+def can_resume(parent: Log, call: TrackedCall) -> bool:
+    """Whether the sub-agent of a suspended call has been given answers that let it do something."""
+    child = _parked_log(parent, call)
+    if child is None or not pending(child):
+        return True
+    return any(
+        inner.state is CallState.APPROVED
+        or (inner.state is CallState.SUSPENDED and can_resume(child, inner))
+        for inner in child.latest_calls
+    )
+
+
+def park_after_crash(parent: Log, call: TrackedCall) -> bool:
+    """If the call's sub-agent was waiting for an answer when its process died, keep it waiting."""
+    child = _parked_log(parent, call)
+    if child is None or not pending(child):
+        return False
+    if child.latest.reason is None:
+        child.append(Closed(child.latest.id, EndReason.PARKED))
+    if call.state is not CallState.SUSPENDED:
+        parent.append(Stepped(call.id, Step.SUSPEND))
+    return True
+
+
+def close(parent: Log, call: TrackedCall, limit: int | None) -> list[Event]:
+    """`call` is about to finish. If its sub-agent is parked, close that, with all below it.
+
+    Each of the sub-agent's calls gets the result that its state calls for, and then its reply is
+    closed as interrupted. The events are returned, not published: an observer could step in, and
+    so must not hear of this until all of it is recorded.
+    """
+    child = _parked_log(parent, call)
+    if child is None:
+        return []
+    reply_id = child.latest.id
+    events: list[Event] = []
+    for inner in child.latest_calls:
+        if inner.state is not CallState.DONE:
+            events += close(child, inner, limit)
+            result = with_account(child, inner.result_if_stopped(), limit)
+            child.append(Finished(result))
+            events.append(ToolFinished(inner.request, result, reply_id=reply_id))
+    child.append(Closed(reply_id, EndReason.INTERRUPTED))
+    events.append(ReplyEnded(EndReason.INTERRUPTED, reply_id=reply_id))
+    return [SubagentEvent(call.request, event, reply_id=parent.latest.id) for event in events]
+
+
+def with_account(parent: Log, result: ToolResult, limit: int | None) -> ToolResult:
+    """If the call ran sub-agents and did not succeed, add what they had done to its result."""
+    if result.status is ToolStatus.OK or result.call_id not in parent.children:
+        return result
+    lines = [line for child in parent.children[result.call_id] for line in _account(child)]
+    notice = f"{result.output}\nWhat the sub-agent had done:\n"
+    account = clip("\n".join(lines) or "nothing", room_after(notice, limit))
+    return attrs.evolve(result, output=notice + account)
+
+
+def _account(log: Log) -> Iterator[str]:
+    calls = {}
+    for part in (
+        part for message in log.messages if message.role != "user" for part in message.parts
+    ):
+        if isinstance(part, TextPart) and part.text.strip():
+            yield f"- It said: {part.text}"
+        elif isinstance(part, ToolCall):
+            calls[part.id] = f"{part.name}({clip(part.arguments, 200)})"
+        elif isinstance(part, ToolResult):
+            yield f"- {calls[part.call_id]}: {part.status}: {clip(part.output, 2000)}"
