@@ -25,6 +25,7 @@ from trio_agent import (
 from trio_agent.errors import RateLimited, UsageError
 from trio_agent.testing import ScriptedModel, Turn, explore
 
+from ..runtime.test_subagents_inside_tools import Echo, fanning_out
 from ..stores.support import MemoryStore
 from ..support import Rig, call
 
@@ -399,3 +400,10 @@ def test_without_the_extra_the_import_says_what_to_install(monkeypatch):
     with pytest.raises(ImportError, match=r"pip install 'trio-agent\[otel\]'") as caught:
         importlib.import_module("trio_agent.otel")
     assert caught.value.__suppress_context__
+
+
+async def test_subagents_that_one_tool_runs_at_once_get_a_span_each(autojump_clock):
+    traces = Traces()
+    rig, _ = fanning_out(Echo(), ["a", "b"], observers=[traces.tracing])
+    await rig.agent.run("hi")
+    assert traces.tree().count("    invoke_agent fan_out") == 2

@@ -1,13 +1,23 @@
 """The ways that a reply ends, and what its caller sees."""
 
 import contextlib
+import pickle
 import signal
 
 import pytest
 import trio
 import trio.testing
 
-from trio_agent import Agent, Conversation, ConversationBusy, ModelError, events
+from trio_agent import (
+    Agent,
+    AgentError,
+    Conversation,
+    ConversationBusy,
+    Limits,
+    ModelError,
+    Usage,
+    events,
+)
 from trio_agent.errors import UsageError
 from trio_agent.models import BlockEnd, Call, Finish, Text
 from trio_agent.testing import ScriptedModel, Turn
@@ -324,3 +334,56 @@ async def test_a_stop_while_waiting_to_retry_keeps_the_cut_text(autojump_clock):
         await rig.agent.run("hi", conversation := Conversation())
     assert (conversation.messages[-1].text, conversation.messages[-1].incomplete) == ("half", True)
     await assert_can_go_on(conversation)
+
+
+@pytest.mark.parametrize("source", ["model", "observer"])
+@pytest.mark.parametrize("kind", [StopAsyncIteration, StopIteration])
+@pytest.mark.parametrize("how", ["iterate", "wait", "leave"])
+async def test_an_error_that_means_the_end_of_iteration_is_still_raised(
+    how, kind, source, autojump_clock
+):
+    def observer(event):
+        if source == "observer":
+            raise kind
+
+    rig = Rig(Turn(error=kind()), observers=[observer])
+    with pytest.raises(RuntimeError) as caught:
+        async with rig.agent.reply("hi") as reply:
+            if how == "iterate":
+                async for _ in reply:
+                    pass
+            await (reply.wait() if how == "wait" else trio.sleep(1))
+    assert (reply.result.reason, reply.result.error) == ("failed", caught.value)
+    assert type(caught.value.__cause__) is kind
+
+
+@pytest.mark.parametrize(
+    ("last", "options", "reason"),
+    [
+        (Turn(text="half", error=ModelError("no")), {}, "failed"),
+        (Turn(text="half", error=OSError("a model of the user's")), {}, "failed"),
+        (Turn(text="half", calls=[call("b")]), {"limits": Limits(rounds=2)}, "limit_exceeded"),
+    ],
+)
+async def test_the_error_from_run_has_the_result(last, options, reason, autojump_clock):
+    rig = Rig(Turn(calls=[call("a")]), last, **options)
+    with pytest.raises((AgentError, OSError)) as caught:
+        await rig.agent.run("hi", conversation := Conversation())
+    result = caught.value.result
+    assert (result.reason, result.text, result.error) == (reason, "half", caught.value)
+    assert result.usage == conversation.usage != Usage()
+    assert pickle.loads(pickle.dumps(caught.value)).result.usage == result.usage
+
+
+async def test_an_errors_own_attribute_of_that_name_is_left_alone(autojump_clock):
+    class Own(Exception):
+        result = "mine"
+
+    class Sealed(Exception):
+        result = property(lambda self: None)
+
+    for kind, expected in [(Own, "mine"), (Sealed, None)]:
+        with pytest.raises(kind) as caught:
+            await Rig(Turn(error=kind())).agent.run("hi")
+        assert caught.value.result == expected
+    assert UsageError("before any reply").result is None

@@ -34,11 +34,12 @@ async def test_progress_and_noticing_a_stop():
 
 
 async def test_an_abandoned_threads_late_progress_and_result_change_nothing():
-    release = threading.Event()
+    release, reported = threading.Event(), trio.Event()
 
     def deaf(context: ToolContext) -> str:
         release.wait()
         trio.from_thread.run(context.progress, "late")
+        trio.from_thread.run_sync(reported.set)
         return "late"
 
     rig = Rig(Turn(calls=[call("a", "deaf")]), tools=[deaf], grace=0)
@@ -49,11 +50,9 @@ async def test_an_abandoned_threads_late_progress_and_result_change_nothing():
     before = conversation.to_json(), len(rig.seen)
     assert "may still be running" in conversation.tool_results["a"].output
 
-    limiter = trio.to_thread.current_default_thread_limiter()
-    limiter.total_tokens = 1
     release.set()
-    async with limiter:  # The thread has held its token to its end.
-        assert (conversation.to_json(), len(rig.seen)) == before
+    await reported.wait()
+    assert (conversation.to_json(), len(rig.seen)) == before
 
 
 async def test_a_command_that_a_thread_runs_stops_with_the_call():
