@@ -25,6 +25,10 @@ async def enter(block):
         pass
 
 
+async def read(reply):
+    return [event async for event in reply]
+
+
 def ended_reply():
     async def main():
         async with Rig(Turn()).agent.reply("hi") as reply:
@@ -44,7 +48,7 @@ WAYS_IN = {
     "reply": lambda: enter(AGENT.reply("hi")),
     "run": lambda: AGENT.run("hi"),
     "interrupt": lambda: AGENT.interrupt(Conversation()),
-    "read": lambda: ended_reply().__anext__(),
+    "read": lambda: read(ended_reply()),
     "wait": lambda: ended_reply().wait(),
     "sub-agent": lambda: AGENT.as_tool(description="")("hi", CONTEXT),
     "progress": lambda: CONTEXT.progress("x"),

@@ -17,7 +17,6 @@ from ._entry import require_trio
 from ._runtime.loop import Reopen
 from ._runtime.reply import Reply, open_reply
 from ._runtime.settings import Settings
-from ._runtime.subagent import as_tool
 from ._state.answering import new_reply_id, reply_id_of
 from .errors import UsageError
 from .tools._tool import Permission, Tool
@@ -160,6 +159,8 @@ class Agent(Settings):
         Each call begins a new conversation, with the caller's `deps`. The other options are those
         of `tool`.
         """
+        from ._runtime.subagent import as_tool  # Most programs need not pay for importing it.
+
         return as_tool(
             self,
             name=self.name if name is None else name,

@@ -50,9 +50,9 @@ class Generators:
             self._begun.append(iterator)
 
     def consider(self, generator: Generator) -> None:
-        self._begun = [each for each in self._begun if each.ag_frame is not None]
         named = self._by_name and generator.__name__.startswith(_HTTPX_NAMES)
-        if generator not in self._begun and (named or any(g.ag_running for g in self._begun)):
+        if named or any(begun.ag_running for begun in self._begun):
+            self._begun = [begun for begun in self._begun if begun.ag_frame is not None]
             self._begun.append(generator)
 
     async def aclose(self) -> None:

@@ -352,7 +352,9 @@ async def test_an_error_that_means_the_end_of_iteration_is_still_raised(
             if how == "iterate":
                 async for _ in reply:
                     pass
-            await (reply.wait() if how == "wait" else trio.sleep(1))
+            elif how == "wait":
+                await reply.wait()
+            await trio.sleep(1)
     assert (reply.result.reason, reply.result.error) == ("failed", caught.value)
     assert type(caught.value.__cause__) is kind
 

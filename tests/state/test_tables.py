@@ -19,7 +19,9 @@ def drawn(heading):
 
 
 def call_in(state):
-    return TrackedCall(ToolCall("a", "write"), state)
+    call = TrackedCall(ToolCall("a", "write"))
+    call.state = state
+    return call
 
 
 def reply_in(state):

@@ -63,7 +63,7 @@ async def _prepare_round(context: ReplyContext, response: Response) -> Round:
     # No message may come between a paused response and its continuation.
     if context.steering and not response.paused_parts:
         while context.steering:
-            context.recorder.add_steering(context.steering.popleft())
+            context.recorder.add_steering(context.steering.pop(0))
         await launch_gate()  # An observer of those messages may have stopped the reply.
     return context.make_round(response.paused_parts)
 

@@ -1,10 +1,7 @@
 """`ReplyContext`: what the parts of an open reply share."""
 
-from collections import deque
 from collections.abc import Mapping
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from .._conversation.owner import Owner
 from .._data.messages import Message, Part
@@ -15,8 +12,7 @@ from .settings import Settings
 from .stop import Stop
 
 
-@attrs.frozen(kw_only=True, eq=False)
-class ReplyContext:
+class ReplyContext(NamedTuple):
     """Made by `Loop` when the reply has opened. It owns nothing: it only leads to those that do.
 
     Attributes:
@@ -29,7 +25,7 @@ class ReplyContext:
     recorder: Recorder
     stop: Stop
     events: EventQueue
-    steering: deque[str]
+    steering: list[str]
     deps: Any
     output_schema: Mapping[str, Any] | None
     tools_grace: float

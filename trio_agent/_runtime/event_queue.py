@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import CoroutineType
+from typing import NamedTuple
 
 import attrs
 import trio
@@ -18,8 +19,7 @@ PROGRESS_BYTES = 64 * 1024  # Unread progress of one call.
 _FROM_TOOLS = frozenset({ToolProgress, SubagentEvent})
 
 
-@attrs.define
-class _Joined:
+class _Joined(NamedTuple):
     """An unread event whose text later events of its kind add to."""
 
     key: tuple[str, ...]  # Where it comes from: see `_queue_from_tool`.
@@ -47,7 +47,7 @@ class EventQueue:
     ) -> None:
         self._observers = observers
         self._on_error = on_error
-        self._unobserved: deque[Event] = deque()
+        self._unobserved: list[Event] = []
         self._unread: deque[Event | _Joined] = deque()
         self._joined: dict[tuple[str, ...], _Joined] = {}
         self._readers = trio.lowlevel.ParkingLot()
@@ -103,16 +103,16 @@ class EventQueue:
         self._unobserved += events
         if len(self._unobserved) > len(events):
             return
-        while self._unobserved:
+        for event in self._unobserved:  # It may grow meanwhile.
             for observer in self._observers:
                 try:
-                    returned = observer(self._unobserved[0])
+                    returned = observer(event)
                     if isinstance(returned, CoroutineType):
                         returned.close()
                         raise UsageError(f"observers cannot be async, as {observer!r} is")
                 except BaseException as error:  # The reply raises it once it has closed.
                     self._on_error(error)
-            self._unobserved.popleft()
+        self._unobserved.clear()
 
     def close(self) -> None:
         self._closed = True

@@ -23,7 +23,6 @@ under the same id with `Reopen.TO_CLOSE`. That loop opens, runs no rounds, close
 """
 
 import enum
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -104,7 +103,7 @@ class Loop:
         self._recorder: Recorder | None = None
         self._scheduler: Scheduler | None = None
         # What the caller has asked for, and the loop has yet to act on.
-        self._steering: deque[str] = deque()
+        self._steering: list[str] = []
         self._calls_to_interrupt: list[str] = []
         self._stop_after_round = False
         self._ended = trio.Event()

@@ -52,11 +52,11 @@ class Reply(Generic[Output_co]):
         return self._loop.result
 
     def __aiter__(self) -> Self:
+        require_trio("Reading a Reply")
         return self
 
     @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> Event:
-        require_trio("Reading a Reply")
         event = await self._loop.events.receive()
         if event is None:
             _raise_error_once(self._loop.stop)

@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from .._data.messages import Message
 from .._data.model import Model, Request
@@ -12,8 +10,7 @@ from .._text import size
 from ..tools._tool import Tool
 
 
-@attrs.frozen(kw_only=True, eq=False)
-class Round:
+class Round(NamedTuple):
     """Put together once before each request.
 
     The request is made from it, and so is the schedule of the calls that come back. So the tools

@@ -38,8 +38,9 @@ class Stop:
         self._error_taken = False
 
     def request(self) -> None:
+        before = self._lifecycle.state
         self._lifecycle.advance(ReplyStep.STOP)
-        if self._lifecycle.is_stopping:
+        if self._lifecycle.state is not before:  # Not if it was stopped or closed already.
             self.scope.cancel()
             self.grace.begin()
 

@@ -52,7 +52,7 @@ def as_tool(agent: Settings, **options: Any) -> Tool:
             return _answer(await _reply(agent, Owner(new_conversation_id(), log), prompt, context))
 
     plain: Tool = tool(delegate, **options)
-    body = attrs.evolve(body_of(plain), handler=run_as_call, can_resume=True)
+    body = body_of(plain)._replace(handler=run_as_call, can_resume=True)
     return attrs.evolve(plain, _body=body)
 
 

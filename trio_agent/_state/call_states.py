@@ -2,8 +2,6 @@
 
 import enum
 
-import attrs
-
 from .._data.answers import Pending
 from .._data.messages import ToolCall, ToolResult, ToolStatus
 
@@ -95,7 +93,6 @@ class IllegalTransition(RuntimeError):
     """A bug of ours, or damaged records."""
 
 
-@attrs.define(eq=False)
 class TrackedCall:
     """Owns the state of one call.
 
@@ -103,14 +100,14 @@ class TrackedCall:
     done.
     """
 
-    request: ToolCall
-    state: CallState = CallState.QUEUED
-    pending: Pending | None = None
-    result: ToolResult | None = None
+    __slots__ = ("id", "pending", "request", "result", "state")
 
-    @property
-    def id(self) -> str:
-        return self.request.id
+    def __init__(self, request: ToolCall) -> None:
+        self.id = request.id
+        self.request = request
+        self.state = CallState.QUEUED
+        self.pending: Pending | None = None
+        self.result: ToolResult | None = None
 
     def advance(self, step: Step) -> None:
         state = TRANSITIONS[self.state].get(step)

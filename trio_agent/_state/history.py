@@ -45,6 +45,10 @@ class History:
         if message.incomplete:
             self._send(_STOP_NOTE)
 
+    def add_results(self, message: Message) -> None:
+        self.for_people.append(message)
+        self._send(message)
+
     def _send(self, message: Message) -> None:
         self.for_models.append(message)
         self.size += sum(map(_size, message.parts))

@@ -93,12 +93,12 @@ class Log:
 
     def append(self, record: Record) -> None:
         match record:
-            case Stepped(call_id, step, pending_id):
-                self._step(self._call(call_id), step, pending_id)
-            case Finished(result):
-                self._finish(self._call(result.call_id), result)
-            case Said(message):
-                self._say(message)
+            case Stepped():
+                self._step(self._call(record.call_id), record.step, record.pending_id)
+            case Finished():
+                self._finish(self._call(record.result.call_id), record.result)
+            case Said():
+                self._say(record.message)
             case Spent(usage) | Nested(_, Spent(usage)):
                 self.usage += usage
                 self.latest.usage += usage
@@ -108,10 +108,10 @@ class Log:
                 if reply_id != self.latest.id:
                     self.latest = LatestReply(reply_id)
                 self.latest.reason, self.latest.usage = None, NO_USAGE
-            case Closed(_, reason):
-                self.latest.reason = reason
-            case Allowed(rule):
-                self.rules.add(rule)
+            case Closed():
+                self.latest.reason = record.reason
+            case Allowed():
+                self.rules.add(record.rule)
         self.records.append(record)
         if self.on_append:
             self.on_append(record)
@@ -135,7 +135,7 @@ class Log:
         call.result = result
         self._missing_results -= 1
         if not self._missing_results:
-            self.history.add(self._results())
+            self.history.add_results(self._results())
             self.latest_calls = []
 
     def _results(self) -> Message:

@@ -176,8 +176,7 @@ class Recorder:
                 self.stop_call(call)
 
     def _finish(self, call: TrackedCall, result: ToolResult) -> None:
-        subagent_events = subagents.close(self.log, call, self._output_limit)
-        result = subagents.with_account(self.log, result, self._output_limit)
+        subagent_events, result = subagents.close(self.log, call, result, self._output_limit)
         self.log.append(Finished(result))
         self.publish(
             *subagent_events, events.ToolFinished(call.request, result, reply_id=self.reply_id)

@@ -1,10 +1,8 @@
 """From what a tool returned to what the model is told."""
 
-import dataclasses
-import datetime
 import functools
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -45,25 +43,25 @@ def _render(value: object) -> str:
             return f"<a {type(value).__name__} that cannot be shown: {describe(error)}>"
 
 
-def _fields(value: Any) -> list[str]:
-    cls = type(value)
-    return [each.name for each in (attrs.fields if attrs.has(cls) else dataclasses.fields)(cls)]
-
-
 @functools.cache
 def _converter() -> "cattrs.BaseConverter":
+    import dataclasses
+    import datetime
     import decimal
     import pathlib
     import uuid
 
     import cattrs
 
+    def field_names(cls: type) -> list[str]:
+        return [each.name for each in (attrs.fields if attrs.has(cls) else dataclasses.fields)(cls)]
+
     converter = cattrs.Converter(unstruct_collection_overrides={set: list, frozenset: list})
     # By what the fields hold: their annotations may be wrong, or name what cannot be resolved.
     converter.register_unstructure_hook_func(
         lambda cls: attrs.has(cls) or dataclasses.is_dataclass(cls),
         lambda value: {
-            name: converter.unstructure(getattr(value, name)) for name in _fields(value)
+            name: converter.unstructure(getattr(value, name)) for name in field_names(type(value))
         },
     )
     for kind in (datetime.date, datetime.time):

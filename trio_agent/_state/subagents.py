@@ -143,37 +143,39 @@ def park_after_crash(parent: Log, call: TrackedCall) -> bool:
     return True
 
 
-def close(parent: Log, call: TrackedCall, limit: int | None) -> list[Event]:
-    """`call` is about to finish. If its sub-agent is parked, close that, with all below it.
+def close(
+    parent: Log, call: TrackedCall, result: ToolResult, limit: int | None
+) -> tuple[list[Event], ToolResult]:
+    """`call` is about to finish with `result`. If its sub-agent is parked, close that first.
 
-    Each of the sub-agent's calls gets the result that its state calls for, and then its reply is
-    closed as interrupted. The events are returned, not published: an observer could step in, and
-    so must not hear of this until all of it is recorded.
+    Returns the events of that closing, and the result to record. Unless the call succeeded, the
+    result gains an account of what its sub-agents had done, within `limit` bytes.
+
+    The events are returned, not published, because an observer could step in. It must not hear of
+    the closing until all of it is recorded.
     """
+    if call.id not in parent.children:
+        return [], result
     child = _parked_log(parent, call)
-    if child is None:
-        return []
-    reply_id = child.latest.id
+    events = _close_reply(child, limit) if child else []
+    if result.status is not ToolStatus.OK:
+        lines = [line for log in parent.children[call.id] for line in _account(log)]
+        notice = f"{result.output}\nWhat the sub-agent had done:\n"
+        account = clip("\n".join(lines) or "nothing", room_after(notice, limit))
+        result = attrs.evolve(result, output=notice + account)
+    return [SubagentEvent(call.request, e, reply_id=parent.latest.id) for e in events], result
+
+
+def _close_reply(log: Log, limit: int | None) -> list[Event]:
+    """Give each call the result that its state calls for, and close the reply as interrupted."""
     events: list[Event] = []
-    for inner in child.latest_calls:
-        if inner.state is not CallState.DONE:
-            events += close(child, inner, limit)
-            result = with_account(child, inner.result_if_stopped(), limit)
-            child.append(Finished(result))
-            events.append(ToolFinished(inner.request, result, reply_id=reply_id))
-    child.append(Closed(reply_id, EndReason.INTERRUPTED))
-    events.append(ReplyEnded(EndReason.INTERRUPTED, reply_id=reply_id))
-    return [SubagentEvent(call.request, event, reply_id=parent.latest.id) for event in events]
-
-
-def with_account(parent: Log, result: ToolResult, limit: int | None) -> ToolResult:
-    """If the call ran sub-agents and did not succeed, add what they had done to its result."""
-    if result.status is ToolStatus.OK or result.call_id not in parent.children:
-        return result
-    lines = [line for child in parent.children[result.call_id] for line in _account(child)]
-    notice = f"{result.output}\nWhat the sub-agent had done:\n"
-    account = clip("\n".join(lines) or "nothing", room_after(notice, limit))
-    return attrs.evolve(result, output=notice + account)
+    for call in log.latest_calls:
+        if call.state is not CallState.DONE:
+            events_below, result = close(log, call, call.result_if_stopped(), limit)
+            log.append(Finished(result))
+            events += [*events_below, ToolFinished(call.request, result, reply_id=log.latest.id)]
+    log.append(Closed(log.latest.id, EndReason.INTERRUPTED))
+    return [*events, ReplyEnded(EndReason.INTERRUPTED, reply_id=log.latest.id)]
 
 
 def _account(log: Log) -> Iterator[str]:

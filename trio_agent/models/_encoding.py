@@ -173,14 +173,13 @@ class Encoder(abc.ABC):
             fields[name] = _merged(fields.get(name), extra)
         # Tools are encoded anew each time, because a schema is a dict that its owner may change.
         # Those in extra_body are the provider's own, such as a web search.
-        all_tools = [*map(self.tool, request.tools), *(fields.pop("tools", None) or ())]
-        tools = b',"tools":' + dumps(all_tools) if all_tools else b""
-        head = dumps({key: value for key, value in fields.items() if value is not None})[:-1]
-        preamble = b"".join(dumps(item) + b"," for item in self.preamble(request))
+        tools = [*map(self.tool, request.tools), *(fields.pop("tools", None) or ())]
+        fields["tools"] = tools or None
+        fields[self.history_key] = preamble = self.preamble(request)
+        head = dumps({key: value for key, value in fields.items() if value is not None})
         tail = dumps(self._user_side(messages[start:]))[1:-1]
         history = known.history if tail else known.history[:-1]
-        key = b',"%s":[' % self.history_key.encode()
-        return b"".join((head, tools, key, preamble, history, tail, b"]}"))
+        return b"".join((head.removesuffix(b"]}"), b"," if preamble else b"", history, tail, b"]}"))
 
     def _encoded_so_far(self, messages: Sequence[Message], cache: dict[Any, Any]) -> _Encoded:
         # A user's model may send another history, so we compare. That is cheap, because Python

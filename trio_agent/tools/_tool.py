@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal, Self, TypeAlias, overload
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, overload
 
 import attrs
 
@@ -21,8 +21,7 @@ Permission: TypeAlias = Decision | Callable[[ToolContext[Any]], Decision | Await
 PERMISSIONS = ("allow", "ask", "deny")
 
 
-@attrs.frozen
-class Body:
+class Body(NamedTuple):
     """How a tool is run. The defaults are those of one that the application runs."""
 
     function: Callable[..., Any] | None = None  # As the user wrote it.

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import os
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -129,9 +130,9 @@ class HTTPModel:
         notes.reads_socket = True
         try:
             if notes.model is self:
-                await self._exchange(post, decoder, emit)
+                await self._transport.send(post, functools.partial(self._read, decoder, emit))
             else:
-                await self._exchange_unless_stalled(post, decoder, emit)
+                await self._send_unless_stalled(post, decoder, emit)
         except BaseException as error:
             notes.report(billable=post.billable, error=error)
             if isinstance(error, ModelError):
@@ -142,7 +143,7 @@ class HTTPModel:
         finally:
             notes.reads_socket = False
 
-    async def _exchange_unless_stalled(self, post: Post, decoder: Decoder, emit: Emit) -> None:
+    async def _send_unless_stalled(self, post: Post, decoder: Decoder, emit: Emit) -> None:
         """The agent enforces `stall_timeout` only for the model that it calls itself.
 
         Behind a user's model we have to do that, which also lets that model catch the error.
@@ -155,31 +156,30 @@ class HTTPModel:
             stall.renew()
 
         with stall.scope:
-            await self._exchange(post, decoder, emit_off_the_clock)
+            await self._transport.send(
+                post, functools.partial(self._read, decoder, emit_off_the_clock)
+            )
         if stall.scope.cancelled_caught and not decoder.finished:
             raise stall.error()
 
-    async def _exchange(self, post: Post, decoder: Decoder, emit: Emit) -> None:
-        async def read(response: httpx.Response, body: AsyncIterator[bytes]) -> None:
-            if not response.is_success:
-                text = await _error_body(body)
-                raise _failures.from_response(
-                    response.status_code, response.headers, text, self._hint
-                )
-            try:
-                async for received in body:
-                    decoder.feed(received)
-                    if decoder.chunks or decoder.progressed:
-                        await emit(*decoder.take())
-                    if decoder.finished:
-                        return
-                decoder.close(self._hint)
-            except ModelError:
-                await emit(*decoder.take())
-                raise
+    async def _read(
+        self, decoder: Decoder, emit: Emit, response: httpx.Response, body: AsyncIterator[bytes]
+    ) -> None:
+        if not response.is_success:
+            text = await _error_body(body)
+            raise _failures.from_response(response.status_code, response.headers, text, self._hint)
+        try:
+            async for received in body:
+                decoder.feed(received)
+                if decoder.chunks or decoder.progressed:
+                    await emit(*decoder.take())
+                if decoder.finished:
+                    return
+            decoder.close(self._hint)
+        except ModelError:
             await emit(*decoder.take())
-
-        await self._transport.send(post, read)
+            raise
+        await emit(*decoder.take())
 
     def _codec(self) -> Codec:
         """Imported here, so that a program pays only for the protocols that it speaks."""
