@@ -39,8 +39,8 @@ class Agent(Settings):
             see the events that close a cancelled reply. One that raises fails the reply.
         max_output_tokens: Sent with every request.
         max_parallel: How many concurrent tools run at a time.
-        retries: How many times a request that failed for a passing cause is tried again.
-        grace: The seconds that all cleanup may take, once a reply's end has begun.
+        retries: How many times a request that failed for a temporary cause is tried again.
+        grace: How many seconds cleanup may take, once the reply is stopped or has closed.
     """
 
     def __repr__(self) -> str:

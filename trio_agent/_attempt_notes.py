@@ -38,8 +38,8 @@ class AttemptNotes:
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         current_notes.reset(self._token)
-        # Our request was refused, or was never sent. If a user's model caught that error and went
-        # on, then we do not know what else it has asked. If the error came through, we do.
+        # A request of ours cost nothing. If its error has reached the agent unchanged, the attempt
+        # was free. If a user's model caught that error, it may have made other requests.
         if error is not None and error is self._unbilled_error and not self.billable:
             self.billable = False
         self._unbilled_error = None
@@ -54,8 +54,8 @@ class AttemptNotes:
     def asks_for_first_response(self, request: Request) -> bool:
         """Whether `request` begins a reply. Only then may a model force a tool call.
 
-        A user's model may also ask a question of its own on the side. Such a request has nothing
-        of the reply's, neither its tools nor its responses, and is a first one in any round.
+        A user's model may send a request of its own, such as for a summary. If that has none of
+        the reply's tools and no assistant message, it counts as a first request in any round.
         """
         if request.messages[-1].role != "user":
             return False

@@ -1,6 +1,6 @@
 """The three things that we add to trio's cancellation.
 
-- The launch gate, which nothing passes once it is stopped.
+- The launch gate, which keeps a tool or a request from starting after a stop.
 - The grace: the one deadline that all cleanup shares.
 - Errors that come out of our nurseries as they went in, and not in a group.
 """
@@ -30,7 +30,7 @@ async def launch_gate() -> None:
 
 
 class Grace:
-    """The seconds that cleanup may take, and the moment from which they are counted.
+    """Owns the seconds that cleanup may take, and the moment from which they are counted.
 
     Inside `with grace:` it governs the current task and the tasks below it. A call's grace lies
     within its reply's, and a sub-agent's within its call's: the inner one begins no later than
@@ -94,7 +94,7 @@ def cleanup_scope() -> trio.CancelScope:
 
 
 def without_cancelled(error: BaseException) -> BaseException | None:
-    """What is left of `error` without its `Cancelled`s, and without groups around just one."""
+    """Remove every `Cancelled` from `error`, and unwrap a group of one. None if nothing is left."""
     if not isinstance(error, BaseExceptionGroup):
         return None if isinstance(error, trio.Cancelled) else error
     rest: BaseException | None = error.split(trio.Cancelled)[1]
@@ -104,7 +104,7 @@ def without_cancelled(error: BaseException) -> BaseException | None:
 
 
 def leaves(error: BaseException) -> list[BaseException]:
-    """The exceptions in `error`, however deep its groups go. One that is no group is its own."""
+    """Flatten nested groups into a list. A plain exception gives a list of one."""
     if isinstance(error, BaseExceptionGroup):
         return [leaf for inner in error.exceptions for leaf in leaves(inner)]
     return [error]
@@ -113,9 +113,9 @@ def leaves(error: BaseException) -> list[BaseException]:
 class ServiceNursery:
     """A nursery for tasks that work for an `async with` block, without changing how it raises.
 
-    The block's own exception passes by the nursery: it neither cancels the tasks nor comes out in
-    a group. So before the block ends, it has to tell the tasks to stop, and their cleanup has to be
-    bounded, because the exit waits for them under a shield.
+    The nursery never sees the block's own exception, which thus neither cancels the tasks nor comes
+    out in a group. So before the block ends, it has to tell the tasks to stop. Their cleanup has to
+    be bounded, because the exit waits for them under a shield.
 
     An exception from a task, or a Ctrl-C during that wait, takes the place of the block's.
     """

@@ -3,7 +3,8 @@
 Python raises `KeyboardInterrupt` between any two bytecodes, which would tear a change of state in
 half. Inside a function marked `trio.lowlevel.enable_ki_protection`, and in all that it calls, trio
 holds the Ctrl-C back and raises it at the main task's next checkpoint. So we mark each public
-function that changes state, and each task that we spawn. A tool's own code is left unprotected.
+function that a Ctrl-C could tear, and each task that we spawn.
+A tool's own code is left unprotected.
 """
 
 import contextlib
@@ -67,4 +68,4 @@ class _ProtectedBlock(Generic[T]):
         try:
             return await self._block.__aexit__(*exception)
         finally:
-            del exception  # Or its traceback would keep this frame, and the frame it.
+            del exception  # Its traceback refers to this frame, which would make a cycle.

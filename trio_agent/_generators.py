@@ -25,7 +25,7 @@ _HTTPX_NAMES = ("__aiter__", "aiter_")
 class Generators:
     """Owns the generators of one HTTP exchange, which the current task is about to begin.
 
-    These are the ones that are named like httpx's, and any that one of them begins in turn.
+    It collects each whose name begins with `__aiter__` or `aiter_`, and any that those begin.
     """
 
     def __init__(self) -> None:
@@ -69,7 +69,10 @@ class Generators:
 
 
 class _Hook:
-    """Stands in front of trio's hook until the run ends, when trio restores the one before it."""
+    """Shows each new async generator to its task's collector, and then to trio's own hook.
+
+    trio removes it when the run ends.
+    """
 
     def __init__(self, trios_hook: Callable[[Any], None] | None) -> None:
         self._trios_hook = trios_hook

@@ -17,7 +17,8 @@ class StallDeadline:
         self.renew()
 
     def renew(self) -> None:
-        # Moving a deadline costs more than a delta does, so it may lag by a thousandth.
+        # Moving a deadline costs more than handling a delta. So we move it at most once in each
+        # thousandth of the timeout.
         if self._timeout is not None and (now := trio.current_time()) >= self._next_move:
             self.scope.deadline = now + self._timeout
             self._next_move = now + self._timeout / 1000

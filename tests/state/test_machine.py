@@ -26,7 +26,7 @@ from trio_agent import (
     events,
 )
 from trio_agent._state import codec, subagents
-from trio_agent._state.call_states import IllegalTransition, Step
+from trio_agent._state.call_states import CallStep, IllegalTransition
 from trio_agent._state.log import Log
 from trio_agent._state.recorder import Recorder
 from trio_agent._state.records import Finished, Said, Stepped
@@ -139,7 +139,7 @@ class Conversations(RuleBasedStateMachine):
             self.recorder.close_reply(EndReason.INTERRUPTED)
             assert set(self.results) == set(self.account)
             assert self.log.current_reply_id is None
-            assert not self.log.history.would_hide_a_stop
+            assert not self.log.history.needs_stop_note
         else:
             self.log = self.reloaded()
             for call in self.calls("claimed"):
@@ -153,10 +153,10 @@ class Conversations(RuleBasedStateMachine):
         illegal = [
             Said(Message("assistant", (call.request,))),
             Said(Message("assistant", (ToolCall("new", "write"),) * 2)),
-            Stepped(call.id, Step.FINISH),
-            Stepped(call.id, Step.ASK),
-            Stepped(call.id, Step.CLAIM, "needless"),
-            Stepped("unknown", Step.CLAIM),
+            Stepped(call.id, CallStep.FINISH),
+            Stepped(call.id, CallStep.ASK),
+            Stepped(call.id, CallStep.CLAIM, "needless"),
+            Stepped("unknown", CallStep.CLAIM),
         ]
         if self.log.latest_calls:
             illegal.append(Said(PROMPT))

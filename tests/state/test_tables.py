@@ -7,7 +7,7 @@ import pytest
 
 from trio_agent import EndReason, ToolCall
 from trio_agent._state import call_states, reply_states
-from trio_agent._state.call_states import CallState, IllegalTransition, Step, TrackedCall
+from trio_agent._state.call_states import CallState, CallStep, IllegalTransition, TrackedCall
 from trio_agent._state.reply_states import Lifecycle, ReplyState, ReplyStep
 
 ARCHITECTURE = Path(__file__).parents[2] / "docs" / "architecture.md"
@@ -41,7 +41,7 @@ def reachable(table, start, *, without=None):
 
 @pytest.mark.parametrize(
     ("heading", "make", "states", "steps"),
-    [("call", call_in, CallState, Step), ("reply", reply_in, ReplyState, ReplyStep)],
+    [("call", call_in, CallState, CallStep), ("reply", reply_in, ReplyState, ReplyStep)],
 )
 def test_every_step_from_every_state_is_as_the_manual_draws_it(heading, make, states, steps):
     taken = {}
@@ -60,9 +60,9 @@ def test_every_step_from_every_state_is_as_the_manual_draws_it(heading, make, st
 def test_a_call_cannot_start_unclaimed_or_finish_twice_and_can_always_finish():
     table = call_states.TRANSITIONS
     assert reachable(table, CallState.QUEUED) == set(CallState)
-    assert not reachable(table, CallState.QUEUED, without=Step.CLAIM) & call_states.STARTED
-    assert not reachable(table, CallState.ASKING, without=Step.APPROVE) & call_states.STARTED
-    assert [state for state in CallState if Step.FINISH not in table[state]] == ["done"]
+    assert not reachable(table, CallState.QUEUED, without=CallStep.CLAIM) & call_states.STARTED
+    assert not reachable(table, CallState.ASKING, without=CallStep.APPROVE) & call_states.STARTED
+    assert [state for state in CallState if CallStep.FINISH not in table[state]] == ["done"]
     assert table[CallState.DONE] == {}
     for state in call_states.STARTED:
         assert reachable(table, state) <= call_states.STARTED | {CallState.DONE}

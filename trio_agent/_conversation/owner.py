@@ -9,7 +9,7 @@ from .._state.log import Log
 from .._state.records import Closed, Opened
 from .._state.subagents import replay
 from ..errors import ConversationBusy
-from .storage import Lease, Storage
+from .storage import Lease, RecordStorage
 
 
 class ActiveReply(Protocol):
@@ -46,7 +46,7 @@ class Owner:
         self.model_cache: dict[Any, Any] = {}
         self._parent = parent
         self._active: ActiveReply | None = None
-        self._store: Storage | None = None
+        self._store: RecordStorage | None = None
         self._saved = 0
         self._waiting_for_save = trio.lowlevel.ParkingLot()
 
@@ -80,7 +80,7 @@ class Owner:
     def has_unsaved(self) -> bool:
         return self._store is not None and self._saved < len(self.log.records)
 
-    async def load_from(self, store: Storage) -> None:
+    async def load_from(self, store: RecordStorage) -> None:
         self._store = store
         await self.catch_up()
 
@@ -114,31 +114,37 @@ class Owner:
 
         Does nothing if a reply other than `caller` is active here, since the log is that reply's.
         """
-        if self._store is None:
-            return
         # The conversation may have been deleted and begun anew. To notice that, we read from a
         # record that we already have, and compare. If it differs, we read everything.
-        for start in (self._last_saved_landmark(), 0):
-            saved = self._saved
-            texts = await self._store.read(self.id, start)
-            if self._active is not caller or self._saved != saved:
-                return
-            stored, ours = [codec.decode(text) for text in texts], self.log.records[start:]
-            in_common = min(len(stored), len(ours))
-            if start + len(stored) >= saved and stored[:in_common] == ours[:in_common]:
-                replay(self.log, stored[in_common:])
-            elif start == 0:
-                # It was deleted, or someone went on without the records that we failed to write.
-                replay(log := Log(), stored)
-                self.log = log
-            else:
-                continue
-            self._saved = start + len(stored)
-            return
+        if self._store is not None and not await self._read_from(self._last_landmark(), caller):
+            await self._read_from(0, caller)
 
-    def _last_saved_landmark(self) -> int:
-        """The position of the last saved record that has a reply's id, and so is like no other."""
-        positions = reversed(range(self._saved))
-        return next(
-            (at for at in positions if isinstance(self.log.records[at], Opened | Closed)), 0
-        )
+    async def _read_from(self, start: int, caller: ActiveReply | None) -> bool:
+        """Returns False, having changed nothing, if we have to read from further back."""
+        assert self._store is not None
+        saved = self._saved
+        texts = await self._store.read(self.id, start)
+        if self._active is not caller or self._saved != saved:
+            return True  # A reply began here while we read, and it catches up for itself.
+        stored, ours = [codec.decode(text) for text in texts], self.log.records[start:]
+        in_common = min(len(stored), len(ours))
+        if start + len(stored) >= saved and stored[:in_common] == ours[:in_common]:
+            replay(self.log, stored[in_common:])
+        elif start == 0:
+            # It was deleted, or someone went on without the records that we failed to write.
+            replay(log := Log(), stored)
+            self.log = log
+        else:
+            return False
+        self._saved = start + len(stored)
+        return True
+
+    def _last_landmark(self) -> int:
+        """The position of the last saved `Opened` or `Closed`.
+
+        It holds a random id, so a conversation that was begun anew cannot have the same record.
+        """
+        for position in reversed(range(self._saved)):
+            if isinstance(self.log.records[position], Opened | Closed):
+                return position
+        return 0

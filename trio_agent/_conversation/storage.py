@@ -25,7 +25,7 @@ class Lease(Protocol):
         """Give up the lease, even if this is cancelled. Harmless if it is gone already."""
 
 
-class Storage(Protocol):
+class RecordStorage(Protocol):
     """Lists of records by conversation id, and who may add to them."""
 
     @abstractmethod

@@ -9,10 +9,10 @@ import trio
 from .._checks import check_id
 from .._entry import require_trio
 from .conversation import Conversation, owner_of
-from .storage import Storage
+from .storage import RecordStorage
 
 
-class Store(Storage, Protocol):
+class Store(RecordStorage, Protocol):
     """Keeps conversations as lists of records, which are opaque ASCII text.
 
     Subclass it to inherit `load`, and test yours with `trio_agent.testing.check_store`.

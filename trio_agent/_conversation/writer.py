@@ -21,7 +21,7 @@ from .storage import Lease
 
 # The share of the grace that tools get. The rest is for writing how they ended.
 TOOLS_SHARE = 0.8
-# The seconds for that last write if a tool has shielded itself for longer than the whole grace.
+# If a shielded tool outlasts the whole grace, the last write gets this many seconds.
 OVERTIME = 1.0
 
 

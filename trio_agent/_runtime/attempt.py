@@ -20,7 +20,7 @@ from .round import Round
 FIRST_DELAY = 0.5
 LONGEST_DELAY = 8.0
 LONGEST_RETRY_AFTER = 120.0  # Told to wait longer than this, we let the caller decide.
-_YIELD_EVERY = 64  # Emits. One read of a socket can hold hundreds of deltas.
+_EMITS_PER_YIELD = 64  # One read of a socket can hold hundreds of deltas.
 
 
 async def ask_model(context: ReplyContext, response: Response) -> Round:
@@ -140,7 +140,7 @@ class Attempt:
             return
         self._stall.renew()
         self._emits += 1
-        if self._notes.reads_socket and self._emits % _YIELD_EVERY:
+        if self._notes.reads_socket and self._emits % _EMITS_PER_YIELD:
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
             await trio.lowlevel.checkpoint()
@@ -157,7 +157,9 @@ class Attempt:
             complete, reason = draft.finish_reason is not None, draft.finish_reason or "interrupted"
 
         billable = self._notes.billable
-        if billable is None:  # We take an error to be a refusal, unless it says otherwise.
+        if billable is None:
+            # A user's model does not say. We take a failed request to be free, unless its stream
+            # had begun and then stalled or was cut off.
             billable = reason != "error" or isinstance(self.error, StreamStalled | StreamTruncated)
         usage = NO_USAGE
         if billable or not draft.is_empty:

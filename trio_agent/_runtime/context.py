@@ -13,7 +13,7 @@ from .stop import Stop
 
 
 class ReplyContext(NamedTuple):
-    """Made by `Loop` when the reply has opened. It owns nothing: it only leads to those that do.
+    """References to the reply's parts, which `Loop` collects when the reply opens.
 
     Attributes:
         steering: Texts from `Reply.steer` that have yet to join the conversation.

@@ -16,6 +16,7 @@ Observer = Callable[[Event], object]
 
 BUFFER = 256  # Unread events at which the model's stream pauses.
 PROGRESS_BYTES = 64 * 1024  # Unread progress of one call.
+_STEPS_PER_EVENT = 2  # At most, for a prompt reader: trio may run it before or after us.
 _FROM_TOOLS = frozenset({ToolProgress, SubagentEvent})
 
 
@@ -37,9 +38,9 @@ def _with_text(event: Event, text: str) -> Event:
 class EventQueue:
     """Owns a reply's unread events, and tells the observers of each event as it is published.
 
-    Observers and readers get the events in the order of publishing. Only the model ever waits for
-    a reader, when `is_full`. Tools do not, so the text that they stream is joined while it is
-    unread: progress always, and a sub-agent's deltas once the queue is full.
+    Observers and readers get the events in the order of publishing. Only the model is held up by a
+    slow reader, when `is_full`. Tools are not, so the text that they stream is joined while it
+    is unread: progress always, and a sub-agent's deltas once the queue is full.
     """
 
     def __init__(
@@ -100,8 +101,9 @@ class EventQueue:
     def _observe(self, events: Sequence[Event]) -> None:
         # An observer may cause an event, by interrupt_call(). That one waits for its turn, so
         # that all observers see the same order.
+        is_observing = bool(self._unobserved)
         self._unobserved += events
-        if len(self._unobserved) > len(events):
+        if is_observing:
             return
         for event in self._unobserved:  # It may grow meanwhile.
             for observer in self._observers:
@@ -135,7 +137,7 @@ class EventQueue:
         deltas can put a prompt reader a whole buffer behind.
         """
         idle_steps = 0
-        while 0 < len(self._unread) <= 2 * BUFFER and idle_steps < 2:
+        while 0 < len(self._unread) <= 2 * BUFFER and idle_steps < _STEPS_PER_EVENT:
             before = len(self._unread)
             await trio.lowlevel.checkpoint()
             idle_steps = 0 if len(self._unread) < before else idle_steps + 1

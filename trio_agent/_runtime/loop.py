@@ -4,7 +4,7 @@ How it works
 ------------
 
 Each `agent.reply()` block has one `Loop`, which runs in a task beside the caller's code. It goes
-through the same four stages every time. They are the steps of `_state.reply_states`.
+through the same four stages every time. `_state.reply_states` has the states between them.
 
 1. Open. With a store, wait for the lease, and catch up with what others have written. Then record
    the prompt, or the answers that resume a parked reply.
@@ -14,12 +14,14 @@ through the same four stages every time. They are the steps of `_state.reply_sta
    reply is over. This stage never waits, so a cancellation cannot cut it short.
 4. End. Once the last records are stored, free the conversation and publish `ReplyEnded`.
 
-Every kind of stop is the cancellation of the scope around the first two stages (`stop`): the Stop
-button, a limit, a failure, or a cancel scope of the caller's. The model's attempt and each running
-call record how they ended as the `Cancelled` passes through them. Stages 3 and 4 follow as always.
+The first two stages run in a cancel scope, which the Stop button, a limit and a failure all cancel
+(`stop`). A cancel scope of the caller's has the same effect from outside. The model's attempt and
+each running call record how they ended as the `Cancelled` passes through them, and then stages 3
+and 4 follow as always.
 
-A parked reply has ended: no task is left of it. To stop one, `Agent.interrupt` runs a new loop
-under the same id with `Reopen.TO_CLOSE`. That loop opens, runs no rounds, closes and ends.
+A loop goes through all four stages even when its reply parks, so no task is left of a parked reply.
+Answers resume it in a new loop, under the same id. To stop it instead, `Agent.interrupt` runs a new
+loop with `Reopen.TO_CLOSE`, which skips stage 2.
 """
 
 import enum
@@ -60,7 +62,7 @@ if TYPE_CHECKING:
 class Reopen(enum.Enum):
     """The ways to open a reply again, with neither a prompt nor answers."""
 
-    TO_GO_ON = enum.auto()  # It is a sub-agent, and its parent has recorded the answers for it.
+    TO_RESUME = enum.auto()  # It is a sub-agent, and its parent has recorded the answers for it.
     TO_CLOSE = enum.auto()  # It is parked, or its process died, and someone has pressed Stop.
 
 
@@ -142,21 +144,28 @@ class Loop:
                 await self._run_until_closed(opening)
             else:
                 await self._writer.write_during(lambda: self._run_until_closed(opening))
-        # A Stop that found nothing to close was no reply, so observers do not hear of it.
-        self._end(announce=self._recorder is not None or opening is not Reopen.TO_CLOSE)
+        # If a Stop found nothing to close, then no reply opened, and we publish no ReplyEnded.
+        nothing_to_close = opening is Reopen.TO_CLOSE and self._recorder is None
+        self._end(announce=not nothing_to_close)
 
     async def _run_until_closed(self, opening: Opening) -> None:
         reason = EndReason.INTERRUPTED
         try:
             with self.stop.scope:
-                if self._writer is None or await self._writer.wait_for_lease():
-                    if opening is not Reopen.TO_CLOSE:
-                        reason = await self._run_rounds(*self._open(opening))
-                    elif self._owner.log.current_reply_id == self.id:  # Unless it has ended since.
-                        self._open(opening)
+                reason = await self._open_and_run(opening)
         except BaseException as error:
             self.stop.fail(error)
         self._close(reason)
+
+    async def _open_and_run(self, opening: Opening) -> EndReason:
+        if self._writer is not None and not await self._writer.wait_for_lease():
+            return EndReason.FAILED
+        if opening is not Reopen.TO_CLOSE:
+            return await self._run_rounds(*self._open(opening))
+        # Another process may have finished the reply while we waited for the lease.
+        if self._owner.log.current_reply_id == self.id:
+            self._open(opening)
+        return EndReason.INTERRUPTED
 
     def _open(self, opening: Opening) -> tuple[ReplyContext, Scheduler]:
         log, limits = self._owner.log, self._settings.limits
@@ -194,20 +203,21 @@ class Loop:
         recorder, log = context.recorder, context.recorder.log
         while True:
             if log.latest_calls:  # The reply has resumed, and has its calls already.
-                round, is_answer = context.make_round(), False
+                round, is_last = context.make_round(), False
             else:
                 self.stop.enforce_limit("rounds", log.latest.rounds + 1)
                 round = await ask_model(context, response := Response(recorder))
-                is_answer = not response.has_calls or recorder.finish_reason in CUT_SHORT
+                is_last = not response.has_calls
                 if recorder.finish_reason in CUT_SHORT:
                     _refuse_calls(recorder)
+                    is_last = True
             await self._run_calls(log, scheduler, round)
             await self._owner.wait_saved()
             await self.events.let_reader_catch_up()
             await launch_gate()
             if subagents.pending(log):
                 return EndReason.PARKED
-            if is_answer and not self._steering and self._accept_answer(recorder):
+            if is_last and not self._steering and self._accept_output(recorder):
                 return EndReason.COMPLETED
             if self._stop_after_round and not log.latest_calls:
                 return EndReason.INTERRUPTED
@@ -219,10 +229,11 @@ class Loop:
             await self.events.let_reader_catch_up()
         if limit is not None and (excess := log.latest.calls - limit) > 0:
             calls = calls[:-excess]
-        if await scheduler.run(round, calls):
+        all_finished = await scheduler.run(round, calls)
+        if all_finished:
             self.stop.enforce_limit("tool_calls", log.latest.calls)
 
-    def _accept_answer(self, recorder: Recorder) -> bool:
+    def _accept_output(self, recorder: Recorder) -> bool:
         corrections = self._settings.limits.corrections
         return self._output is None or self._output.accept(recorder, corrections)
 
@@ -234,7 +245,8 @@ class Loop:
             reason = EndReason.INTERRUPTED
         if recorder and reason is not EndReason.PARKED:
             recorder.stop_calls()
-        if stop.error is not None:  # Only now, as an observer of those calls may have raised.
+        # stop_calls() runs the observers, and one may raise. So we look at the error after it.
+        if stop.error is not None:
             is_limit = isinstance(stop.error, LimitExceeded)
             reason = EndReason.LIMIT_EXCEEDED if is_limit else EndReason.FAILED
         if recorder:

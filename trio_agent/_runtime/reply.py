@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .output import TypedOutput
 
 
-class Reply(Generic[Output_co]):
+class Reply(Generic[Output_co]):  # It has no state of its own: each method goes to its `Loop`.
     """A reply in progress, from `Agent.reply`: an async iterator of events.
 
     Its controls are synchronous, and safe to call twice or too late. Unread events stay readable
@@ -142,6 +142,7 @@ async def open_reply(
     except BaseException as error:
         if (hidden := loop.stop.take_error()) is not None:
             logger.error("A reply failed, and another exception took its place", exc_info=hidden)
+        # A Ctrl-C inside the reply cancelled the caller's block. It replaces that Cancelled.
         if (fatal := loop.stop.fatal) is not None and without_cancelled(error) is None:
             raise fatal from fatal.__cause__
         raise

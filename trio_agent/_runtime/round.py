@@ -11,10 +11,10 @@ from ..tools._tool import Tool
 
 
 class Round(NamedTuple):
-    """Put together once before each request.
+    """A request and the calls in its response. It is put together anew before each request.
 
-    The request is made from it, and so is the schedule of the calls that come back. So the tools
-    that can run are always those that the model was offered.
+    The request is made from it, and the calls that come back run with its tools. When a parked
+    reply resumes, its calls get a new round, with the tools of the agent that resumes it.
 
     Attributes:
         number: Which of the reply's responses this asks for, counted from 1.

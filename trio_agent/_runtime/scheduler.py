@@ -104,7 +104,9 @@ class Scheduler:
                 await runner.run()
             finally:
                 self._runners.pop(runner.call.id).release()
-            self._context.enforce_token_limit()  # A sub-agent that was cut short spent some too.
+            # A sub-agent that timed out reported its usage from inside a cancelled scope, where no
+            # limit is enforced. So we check again here.
+            self._context.enforce_token_limit()
         except BaseException as error:
             self._context.stop.fail(error)
         finally:

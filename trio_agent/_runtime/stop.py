@@ -17,8 +17,8 @@ class Stop:
     Every cause of a stop comes through `request`, so the three always agree: the scope is
     cancelled, the reply's state says so, and the grace is being counted.
 
-    None of the reply's tasks raises. Each hands what it catches to `fail`, and the caller's block
-    raises it once the reply has ended. That is why no error comes out in an exception group.
+    None of the reply's tasks raises. Each hands what it catches to `fail`, and the caller gets it
+    once the reply has ended. That is why our nurseries never put an exception group around it.
 
     Attributes:
         error: The first `Exception` that was handed to `fail`.
@@ -59,7 +59,7 @@ class Stop:
                 self.fatal = cause
                 self._on_fatal()
         elif self.error is None:
-            self.error = _fit_to_raise(cause)
+            self.error = _wrap_stop_iteration(cause)
         else:
             logger.error("A reply that had already failed failed again", exc_info=cause)
 
@@ -82,7 +82,7 @@ class Stop:
         return error
 
 
-def _fit_to_raise(error: Exception) -> Exception:
+def _wrap_stop_iteration(error: Exception) -> Exception:
     """Raised from the reader's `async for`, these two would look like the end of the events."""
     if not isinstance(error, StopIteration | StopAsyncIteration):
         return error

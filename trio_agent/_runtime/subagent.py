@@ -29,6 +29,8 @@ from .tool_call import NO_RESULT_YET, CallRunner
 
 
 def as_tool(agent: Settings, **options: Any) -> Tool:
+    """The tool has two ways in: the scheduler calls `run_as_call`, and Python code `delegate`."""
+
     @trio.lowlevel.enable_ki_protection
     async def run_as_call(context: ToolContext[Any]) -> object:
         """The parent's model has called the tool, or the call resumes."""
@@ -48,7 +50,7 @@ def as_tool(agent: Settings, **options: Any) -> Tool:
         require_trio("A sub-agent")
         runner = _runner_of(context)
         log = subagents.log_inside_tool(runner.context.recorder.log, runner.call)
-        with runner.following():
+        with runner.stopped_with_call():
             return _answer(await _reply(agent, Owner(new_conversation_id(), log), prompt, context))
 
     plain: Tool = tool(delegate, **options)
@@ -73,7 +75,7 @@ async def _reply(
     publish = subagents.publisher(parent.recorder.log, call, parent.recorder.publish)
 
     def tell_parent(event: Event) -> None:
-        if call.state is CallState.RUNNING:  # Unless the tool has returned, and left us behind.
+        if call.state is CallState.RUNNING:  # A sub-agent in another nursery can outlive the call.
             publish(event)
             parent.enforce_token_limit()
 
@@ -83,7 +85,7 @@ async def _reply(
             agent,
             owner,
             parked_id or new_reply_id(),
-            Reopen.TO_GO_ON if parked_id else Message("user", (TextPart(prompt),)),
+            Reopen.TO_RESUME if parked_id else Message("user", (TextPart(prompt),)),
             deps=context.deps,
             first_observers=[tell_parent],
         ) as reply:

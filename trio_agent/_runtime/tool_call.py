@@ -36,13 +36,13 @@ class CallRunner:
     __slots__ = (
         "_body",
         "_grace",
-        "_permission",
         "_progress",
         "_scope",
         "_thread",
         "_timeout_at",
         "_tool",
         "_tool_context",
+        "_verdict",
         "call",
         "context",
     )
@@ -60,7 +60,8 @@ class CallRunner:
         self._tool = tool
         self._body = body_of(tool)
         self._tool_context = ToolContext(call.request, arguments, deps, self)
-        self._permission: object = tool.permission
+        # "allow", "ask" or "deny", or the error of a permission function. None until it has run.
+        self._verdict: object = None if callable(tool.permission) else tool.permission
         self._scope = trio.CancelScope()
         self._grace = Grace(context.tools_grace, context.stop.grace)
         self._timeout_at = math.inf
@@ -101,7 +102,7 @@ class CallRunner:
 
     async def admit(self) -> bool:
         """Claim the call if it may run, and return True. Otherwise park it or finish it."""
-        if callable(self._permission) or self._body.blocks:
+        if self._verdict is None or self._body.blocks:
             with self._scope:
                 await self._ask_permission_function()
                 if self._body.blocks and self._is_allowed():
@@ -114,32 +115,32 @@ class CallRunner:
         if self._is_allowed():
             recorder.claim(call)
             return True
-        if self._permission == "ask":
+        if self._verdict == "ask":
             recorder.ask_approval(call)
         elif call.state is CallState.SUSPENDED:  # It has run in part, so "denied" would be untrue.
             recorder.stop_call(call)
-        elif isinstance(self._permission, Exception):
-            text = f"It did not run: the permission check failed ({describe(self._permission)})."
+        elif isinstance(self._verdict, Exception):
+            text = f"It did not run: the permission check failed ({describe(self._verdict)})."
             recorder.finish_call(call, ToolStatus.ERROR, text)
         else:
             recorder.finish_call(call, ToolStatus.DENIED, "This call was denied. It did not run.")
         return False
 
     async def _ask_permission_function(self) -> None:
-        if not callable(self._permission):
+        if not callable(self._tool.permission):
             return
         try:
-            answer = self._permission(self._tool_context)
-            self._permission = await answer if inspect.isawaitable(answer) else answer
-            if self._permission not in PERMISSIONS:
-                raise UsageError(f"it returned {self._permission!r}, not one of {PERMISSIONS}")
+            answer = self._tool.permission(self._tool_context)
+            self._verdict = await answer if inspect.isawaitable(answer) else answer
+            if self._verdict not in PERMISSIONS:
+                raise UsageError(f"it returned {self._verdict!r}, not one of {PERMISSIONS}")
         except Exception as error:
             logger.exception("The permission function of tool %r failed", self._tool.name)
-            self._permission = error
+            self._verdict = error
 
     def _is_allowed(self) -> bool:
-        if self._permission != "ask":
-            return self._permission == "allow"
+        if self._verdict != "ask":
+            return self._verdict == "allow"
         log = self.context.recorder.log
         was_approved = self.call.state is not CallState.QUEUED
         return was_approved or log.rule_for(self.call.request) in log.rules
@@ -189,14 +190,16 @@ class CallRunner:
             logger.error("Tool %r raised an exception", self._tool.name, exc_info=error)
         # A tool may fail by itself in the very step in which it is stopped. Then no Cancelled has
         # reached it, and it was not cut short.
-        if isinstance(error, Exception) and not (is_stopped() and _involves_cancelled(error)):
+        failed_by_itself = isinstance(error, Exception) and not (
+            is_stopped() and _involves_cancelled(error)
+        )
+        if failed_by_itself:
             assert failure is not None
             text = str(failure) if isinstance(failure, ToolError) else describe(failure)
             recorder.finish_call(self.call, ToolStatus.ERROR, text)
             return
 
-        # The grace begins with the first cause of a stop, so it tells which cause that was.
-        if self._grace.began == self._timeout_at <= trio.current_time():
+        if self._timed_out_first():
             status = ToolStatus.TIMED_OUT
             text = f"This call timed out after {self._tool.timeout} s."
         else:
@@ -212,6 +215,10 @@ class CallRunner:
             text += self._progress.within(room_after(text, limit))
         recorder.finish_call(self.call, status, text, clip=False)
 
+    def _timed_out_first(self) -> bool:
+        # The grace was set to begin at the timeout. An earlier stop would have moved it earlier.
+        return self._timeout_at <= trio.current_time() and self._grace.began == self._timeout_at
+
     # What the tool may ask of us: see `tools._context.Host`
 
     def report(self, text: str) -> None:
@@ -225,11 +232,13 @@ class CallRunner:
             )
 
     @contextlib.contextmanager
-    def following(self) -> Iterator[None]:
+    def stopped_with_call(self) -> Iterator[None]:
         if self._thread is None:
             yield
         else:
-            with Grace(math.inf, self._grace), self._thread.following():
+            # Code that a thread hands to trio runs outside the call's task. So we have to give it
+            # the call's grace, and the call's cancellation.
+            with Grace(math.inf, self._grace), self._thread.stopped_with_call():
                 yield
 
 

@@ -18,7 +18,7 @@ class CallState(enum.StrEnum):
     DONE = "done"
 
 
-class Step(enum.StrEnum):
+class CallStep(enum.StrEnum):
     ASK = "ask"
     APPROVE = "approve"
     CLAIM = "claim"
@@ -30,27 +30,27 @@ class Step(enum.StrEnum):
 
 # START has no record, because the tool begins in the same task step, before any write could be
 # durable. So a log that is loaded from a store goes from a claim straight to SUSPEND or FINISH.
-TRANSITIONS: dict[CallState, dict[Step, CallState]] = {
+TRANSITIONS: dict[CallState, dict[CallStep, CallState]] = {
     CallState.QUEUED: {
-        Step.ASK: CallState.ASKING,
-        Step.CLAIM: CallState.CLAIMED,
-        Step.FINISH: CallState.DONE,
+        CallStep.ASK: CallState.ASKING,
+        CallStep.CLAIM: CallState.CLAIMED,
+        CallStep.FINISH: CallState.DONE,
     },
-    CallState.ASKING: {Step.APPROVE: CallState.APPROVED, Step.FINISH: CallState.DONE},
-    CallState.APPROVED: {Step.CLAIM: CallState.CLAIMED, Step.FINISH: CallState.DONE},
+    CallState.ASKING: {CallStep.APPROVE: CallState.APPROVED, CallStep.FINISH: CallState.DONE},
+    CallState.APPROVED: {CallStep.CLAIM: CallState.CLAIMED, CallStep.FINISH: CallState.DONE},
     CallState.CLAIMED: {
-        Step.START: CallState.RUNNING,
-        Step.HAND_OUT: CallState.HANDED_OUT,
-        Step.SUSPEND: CallState.SUSPENDED,
-        Step.FINISH: CallState.DONE,
+        CallStep.START: CallState.RUNNING,
+        CallStep.HAND_OUT: CallState.HANDED_OUT,
+        CallStep.SUSPEND: CallState.SUSPENDED,
+        CallStep.FINISH: CallState.DONE,
     },
-    CallState.RUNNING: {Step.SUSPEND: CallState.SUSPENDED, Step.FINISH: CallState.DONE},
-    CallState.HANDED_OUT: {Step.FINISH: CallState.DONE},
-    CallState.SUSPENDED: {Step.CLAIM: CallState.RESUMING, Step.FINISH: CallState.DONE},
+    CallState.RUNNING: {CallStep.SUSPEND: CallState.SUSPENDED, CallStep.FINISH: CallState.DONE},
+    CallState.HANDED_OUT: {CallStep.FINISH: CallState.DONE},
+    CallState.SUSPENDED: {CallStep.CLAIM: CallState.RESUMING, CallStep.FINISH: CallState.DONE},
     CallState.RESUMING: {
-        Step.START: CallState.RUNNING,
-        Step.SUSPEND: CallState.SUSPENDED,
-        Step.FINISH: CallState.DONE,
+        CallStep.START: CallState.RUNNING,
+        CallStep.SUSPEND: CallState.SUSPENDED,
+        CallStep.FINISH: CallState.DONE,
     },
     CallState.DONE: {},
 }
@@ -109,13 +109,13 @@ class TrackedCall:
         self.pending: Pending | None = None
         self.result: ToolResult | None = None
 
-    def advance(self, step: Step) -> None:
+    def advance(self, step: CallStep) -> None:
         state = TRANSITIONS[self.state].get(step)
         if state is None:
             raise IllegalTransition(f"call {self.id!r} is {self.state}, and cannot {step}")
         self.state, self.pending = state, None
 
     def result_if_stopped(self) -> ToolResult:
-        """The true result, if the call goes no further than its present state."""
+        """The result that the call gets if it is stopped in its present state."""
         status, output = _IF_STOPPED[self.state]
         return ToolResult(self.id, status, output, started=self.state in STARTED)

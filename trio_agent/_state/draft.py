@@ -98,7 +98,7 @@ class Draft:
             count = len(text)
         else:
             # Servers written in JavaScript may split a surrogate pair between two fragments.
-            end = len(text) - ("\ud800" <= text[-1] <= "\udbff")
+            end = len(text) - 1 if "\ud800" <= text[-1] <= "\udbff" else len(text)
             text, self._half_character = clean(text[:end]), text[end:]
             count = size(text)
         if not text:
@@ -145,7 +145,7 @@ class Draft:
         return Message("assistant", tuple(parts), incomplete=not complete)
 
     def usage(self, *, complete: bool, request_size: Callable[[], int]) -> Usage:
-        """The provider's counts, raised where they are missing or predate a cut."""
+        """The provider's counts. If one is missing or the stream was cut, at least an estimate."""
         reported = self._counts
         floors = {}
         if "input_tokens" not in reported:

@@ -54,8 +54,8 @@ class History:
         self.size += sum(map(_size, message.parts))
 
     @property
-    def would_hide_a_stop(self) -> bool:
-        """Whether the model owes a response, and nothing that it is sent says why none came."""
+    def needs_stop_note(self) -> bool:
+        """Whether the last message awaits a response, and nothing tells the model of a stop."""
         last = self.for_models[-1] if self.for_models else None
         if last is None or last.role == "assistant" or last == _STOP_NOTE:
             return False

@@ -7,11 +7,11 @@ import attrs
 from .._data.answers import Pending, PendingKind
 from .._data.messages import EndReason, Message, ToolCall, ToolResult
 from .._data.usage import NO_USAGE, Usage
-from .call_states import IllegalTransition, Step, TrackedCall
+from .call_states import CallStep, IllegalTransition, TrackedCall
 from .history import History
 from .records import Allowed, Closed, Finished, Nested, Opened, Record, Said, Spent, Stepped
 
-_WAITS_FOR = {Step.ASK: PendingKind.APPROVAL, Step.HAND_OUT: PendingKind.EXECUTION}
+_WAITS_FOR = {CallStep.ASK: PendingKind.APPROVAL, CallStep.HAND_OUT: PendingKind.EXECUTION}
 
 
 @attrs.define
@@ -67,7 +67,7 @@ class Log:
         self.usage = NO_USAGE
         self.calls: dict[str, TrackedCall] = {}
         self.latest_calls: list[TrackedCall] = []
-        self.latest = LatestReply("", EndReason.COMPLETED)
+        self.latest = LatestReply("", EndReason.COMPLETED)  # As if a reply had just completed.
         self.reply_ids: set[str] = set()
         self.rules: set[str] = root.rules if root else set()
         self.can_park = can_park
@@ -121,9 +121,9 @@ class Log:
             raise IllegalTransition(f"there is no call {call_id!r}")
         return self.calls[call_id]
 
-    def _step(self, call: TrackedCall, step: Step, pending_id: str | None) -> None:
+    def _step(self, call: TrackedCall, step: CallStep, pending_id: str | None) -> None:
         kind = _WAITS_FOR.get(step)
-        if step is Step.FINISH or (kind is None) != (pending_id is None):
+        if step is CallStep.FINISH or (kind is None) != (pending_id is None):
             raise IllegalTransition(f"call {call.id!r} has a malformed step {step}")
         call.advance(step)
         if kind is not None and pending_id is not None:
@@ -131,7 +131,7 @@ class Log:
             call.pending = Pending(pending_id, call.request, kind, rule=rule)
 
     def _finish(self, call: TrackedCall, result: ToolResult) -> None:
-        call.advance(Step.FINISH)
+        call.advance(CallStep.FINISH)
         call.result = result
         self._missing_results -= 1
         if not self._missing_results:
@@ -151,5 +151,6 @@ class Log:
         self.calls.update(by_id)
         self.latest_calls, self._missing_results = calls, len(calls)
         self.latest.calls += len(calls)
-        self.latest.rounds += message.role == "assistant" and not message.incomplete
+        if message.role == "assistant" and not message.incomplete:
+            self.latest.rounds += 1
         self.history.add(message)

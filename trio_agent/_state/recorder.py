@@ -9,7 +9,7 @@ from .._data.usage import Usage
 from ..errors import UsageError
 from . import subagents
 from .answering import new_pending_id
-from .call_states import CallState, Step, TrackedCall
+from .call_states import CallState, CallStep, TrackedCall
 from .log import Log
 from .records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
 from .results import make_result
@@ -19,15 +19,15 @@ _NEVER_BEGAN = Message("assistant", (), incomplete=True)
 
 
 class Recorder:
-    """A reply's sole way to change its `log`.
+    """Makes a reply's changes to its `log`, and owns what its result says of the last response.
 
-    Each method appends records, and then publishes the events that tell of them. Publishing runs
+    A method appends its records first, and then publishes any events that tell of them. That runs
     the observers, and an observer may call `Reply.interrupt_call`. So a call may have finished by
     the time that a method returns, and loops over calls look at each one's state afresh.
 
     Attributes:
-        text: That of the last response that it recorded.
-        finish_reason: That of the last attempt that it recorded.
+        text: The text of the last response.
+        finish_reason: Why the last attempt ended.
     """
 
     def __init__(
@@ -55,7 +55,9 @@ class Recorder:
             if call.result or call.pending or subagents.park_after_crash(recorder.log, call):
                 continue
             if call.state in (CallState.CLAIMED, CallState.RESUMING):
-                call.advance(Step.START)  # Nobody knows whether it started, so assume that it did.
+                call.advance(
+                    CallStep.START
+                )  # Nobody knows whether it started, so assume that it did.
             recorder.stop_call(call)
         self._make_stop_visible()
 
@@ -86,7 +88,7 @@ class Recorder:
 
         Otherwise, at the next prompt, it would carry on with the work that the user had stopped.
         """
-        if not self.log.latest_calls and self.log.history.would_hide_a_stop:
+        if not self.log.latest_calls and self.log.history.needs_stop_note:
             self.log.append(Said(_NEVER_BEGAN))
 
     # Messages
@@ -99,7 +101,7 @@ class Recorder:
         self.publish(events.Steered(text, reply_id=self.reply_id))
 
     def add_attempt(self, usage: Usage, finish_reason: str, response: Message | None) -> None:
-        """Record a model attempt, and the response if this attempt has settled what that is."""
+        """`response` is None if another attempt follows, or if this one failed with no output."""
         self.log.append(Spent(usage))
         self.finish_reason = finish_reason
         if response is not None:
@@ -119,13 +121,15 @@ class Recorder:
     # Calls
 
     def ask_approval(self, call: TrackedCall) -> None:
-        self.publish(events.ApprovalRequired(self._park(call, Step.ASK), reply_id=self.reply_id))
+        self.publish(
+            events.ApprovalRequired(self._park(call, CallStep.ASK), reply_id=self.reply_id)
+        )
 
     def hand_out(self, call: TrackedCall) -> None:
-        pending = self._park(call, Step.HAND_OUT)
+        pending = self._park(call, CallStep.HAND_OUT)
         self.publish(events.ExecutionRequired(pending, reply_id=self.reply_id))
 
-    def _park(self, call: TrackedCall, step: Step) -> Pending:
+    def _park(self, call: TrackedCall, step: CallStep) -> Pending:
         if not self.log.can_park:
             raise UsageError(
                 f"{call.request.name!r} has to wait for an answer, but a sub-agent that is called"
@@ -140,7 +144,7 @@ class Recorder:
             case Approve():
                 if answer.remember and pending.rule:
                     self.log.append(Allowed(pending.rule))
-                self.log.append(Stepped(call.id, Step.APPROVE))
+                self.log.append(Stepped(call.id, CallStep.APPROVE))
             case Deny():
                 text = f"The user denied this call. It did not run. {answer.reason}"
                 self.finish_call(call, ToolStatus.DENIED, text.rstrip())
@@ -149,16 +153,16 @@ class Recorder:
                 self.finish_call(call, status, answer.output)
 
     def claim(self, call: TrackedCall) -> None:
-        self.log.append(Stepped(call.id, Step.CLAIM))
+        self.log.append(Stepped(call.id, CallStep.CLAIM))
 
     def start(self, call: TrackedCall) -> None:
         resumes = call.state is CallState.RESUMING
-        call.advance(Step.START)
+        call.advance(CallStep.START)
         if not resumes:
             self.publish(events.ToolStarted(call.request, reply_id=self.reply_id))
 
     def suspend(self, call: TrackedCall) -> None:
-        self.log.append(Stepped(call.id, Step.SUSPEND))
+        self.log.append(Stepped(call.id, CallStep.SUSPEND))
 
     def finish_call(
         self, call: TrackedCall, status: ToolStatus, output: object, *, clip: bool = True

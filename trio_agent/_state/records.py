@@ -9,7 +9,7 @@ import attrs
 
 from .._data.messages import EndReason, Message, ToolResult
 from .._data.usage import Usage
-from .call_states import Step
+from .call_states import CallStep
 
 
 @attrs.frozen
@@ -38,7 +38,7 @@ class Stepped:
     """A call moved on. If it now waits for an answer, `pending_id` is that answer's key."""
 
     call_id: str
-    step: Step
+    step: CallStep
     pending_id: str | None = None
 
 

@@ -12,7 +12,7 @@ class ReplyState(enum.StrEnum):
     RUNNING = "running"
     STOPPING = "stopping"  # Its scope is cancelled, and the model and the tools are cleaning up.
     CLOSED = "closed"  # Its reason is fixed. The last records are being written.
-    ENDED = "ended"  # The conversation is stored and free.
+    ENDED = "ended"  # The last write is done or has failed, and the conversation is free.
 
 
 class ReplyStep(enum.StrEnum):
@@ -23,7 +23,8 @@ class ReplyStep(enum.StrEnum):
 
 
 # A stop may come at any time, and any number of times. A reply that closes without having opened
-# was refused: the conversation was busy, the answers did not fit, or the store failed.
+# was refused (the conversation was busy, the answers did not fit, or the store failed), or was a
+# Stop that found nothing left to close.
 TRANSITIONS: dict[ReplyState, dict[ReplyStep, ReplyState]] = {
     ReplyState.WAITING: {
         ReplyStep.OPEN: ReplyState.RUNNING,

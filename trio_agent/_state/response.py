@@ -26,6 +26,7 @@ class Response:
         self.is_paused = False
         self.paused_parts: tuple[Part, ...] = ()
         self._recorder = recorder
+        # What we record as a cut response if the reply stops before the next attempt begins.
         self._held_back: Message | None = None
 
     @property

@@ -57,7 +57,7 @@ def _converter() -> "cattrs.BaseConverter":
         return [each.name for each in (attrs.fields if attrs.has(cls) else dataclasses.fields)(cls)]
 
     converter = cattrs.Converter(unstruct_collection_overrides={set: list, frozenset: list})
-    # By what the fields hold: their annotations may be wrong, or name what cannot be resolved.
+    # Each field is converted by its value, because its annotation may be wrong or unresolvable.
     converter.register_unstructure_hook_func(
         lambda cls: attrs.has(cls) or dataclasses.is_dataclass(cls),
         lambda value: {

@@ -22,7 +22,7 @@ from .._data.messages import EndReason, TextPart, ToolCall, ToolResult, ToolStat
 from .._text import clip, room_after
 from ..errors import FormatError
 from ..events import Event, ReplyEnded, SubagentEvent, ToolFinished
-from .call_states import CallState, IllegalTransition, Step, TrackedCall
+from .call_states import CallState, CallStep, IllegalTransition, TrackedCall
 from .log import Log
 from .records import Closed, Finished, Nested, Record, Spent, Stepped
 
@@ -60,7 +60,7 @@ def _nest(parent: Log, call_id: str, record: Record) -> None:
 
 def _pass_on_usage(parent: Log, call: TrackedCall, record: Record) -> None:
     match record:
-        # A tool may leave the sub-agent running in some other nursery. It is then on its own.
+        # A sub-agent in another nursery can outlive the call. Its later usage is not the parent's.
         case Spent(usage) | Nested(_, Spent(usage)) if call.state is CallState.RUNNING:
             parent.append(Spent(usage))
 
@@ -91,7 +91,7 @@ def publisher(parent: Log, call: TrackedCall, publish: Publish) -> Publish:
     return publish_as_parent
 
 
-def _parked_log(parent: Log, call: TrackedCall) -> Log | None:
+def _unfinished_log(parent: Log, call: TrackedCall) -> Log | None:
     """The log of the call's sub-agent, if that may go on: it is parked, or has yet to close."""
     for child in parent.children.get(call.id, ()):
         if child.can_park and child.current_reply_id is not None:
@@ -105,7 +105,7 @@ def walk(log: Log, publish: Publish) -> Iterator[tuple[Log, Publish, TrackedCall
     They come in call order, and a sub-agent's calls come before the call that runs it.
     """
     for call in log.latest_calls:
-        if child := _parked_log(log, call):
+        if child := _unfinished_log(log, call):
             yield from walk(child, publisher(log, call, publish))
         yield log, publish, call
 
@@ -121,7 +121,7 @@ def _ignore(*events: Event) -> None:
 
 def can_resume(parent: Log, call: TrackedCall) -> bool:
     """Whether the sub-agent of a suspended call has been given answers that let it do something."""
-    child = _parked_log(parent, call)
+    child = _unfinished_log(parent, call)
     if child is None or not pending(child):
         return True
     return any(
@@ -133,13 +133,13 @@ def can_resume(parent: Log, call: TrackedCall) -> bool:
 
 def park_after_crash(parent: Log, call: TrackedCall) -> bool:
     """If the call's sub-agent was waiting for an answer when its process died, keep it waiting."""
-    child = _parked_log(parent, call)
+    child = _unfinished_log(parent, call)
     if child is None or not pending(child):
         return False
     if child.latest.reason is None:
         child.append(Closed(child.latest.id, EndReason.PARKED))
     if call.state is not CallState.SUSPENDED:
-        parent.append(Stepped(call.id, Step.SUSPEND))
+        parent.append(Stepped(call.id, CallStep.SUSPEND))
     return True
 
 
@@ -151,12 +151,12 @@ def close(
     Returns the events of that closing, and the result to record. Unless the call succeeded, the
     result gains an account of what its sub-agents had done, within `limit` bytes.
 
-    The events are returned, not published, because an observer could step in. It must not hear of
-    the closing until all of it is recorded.
+    An observer may call `Reply.interrupt_call`, which must not find the closing half done. So we
+    return the events, and the caller publishes them once every record is appended.
     """
     if call.id not in parent.children:
         return [], result
-    child = _parked_log(parent, call)
+    child = _unfinished_log(parent, call)
     events = _close_reply(child, limit) if child else []
     if result.status is not ToolStatus.OK:
         lines = [line for log in parent.children[call.id] for line in _account(log)]

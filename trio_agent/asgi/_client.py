@@ -18,7 +18,10 @@ _HUNG_UP = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class Client:
-    """Sends are shielded, as nothing could follow half of one. `watch` is what cuts them short."""
+    """Owns the sends to one HTTP client, and the scope that is cancelled when it leaves.
+
+    Sends are shielded, because nothing can be sent after half a send. Only `watch` cancels one.
+    """
 
     def __init__(self, receive: Receive, send: Send, headers: Headers, timeout: float) -> None:
         self._receive = receive

@@ -18,6 +18,8 @@ REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
 class Connection:
+    """Owns the links to one server: the one in use, and any that are finishing calls."""
+
     def __init__(self, endpoint: Callable[[], Endpoint], nursery: trio.Nursery) -> None:
         self._endpoint = endpoint
         self._nursery = nursery

@@ -38,6 +38,8 @@ async def _close_generators_with(response: httpx2.Response) -> None:
 
 
 class Http:
+    """Owns the HTTP client of one MCP session, and its last failure."""
+
     def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
         try:
             parsed = httpx2.URL(url)

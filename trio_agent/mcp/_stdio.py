@@ -32,6 +32,8 @@ DRAIN_SECONDS = 0.25  # For the pipes to end. Those that a daemon holds never do
 
 
 class Stdio:
+    """Owns one MCP server's process, its children and its pipes."""
+
     _session: Session
 
     def __init__(
@@ -179,7 +181,7 @@ class Stdio:
             logger.info("MCP server %s printed %r", self.name, bytes(line[:1000]))
         match value:
             case {"id": int(id), **rest} if "method" not in rest and not isinstance(id, bool):
-                # Or the call would wait for ever.
+                # A response that we cannot parse. We make it an error, or its call would never end.
                 error = types.ErrorData(code=types.PARSE_ERROR, message="Malformed response")
                 return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=error))
         return None

@@ -13,7 +13,7 @@ from ._sse import SSEReader
 
 MAX_RESPONSE_BYTES = 512 * 1024 * 1024  # On the wire, where a word costs a few hundred bytes.
 
-# Comments, which a server may send while it waits for any kind of answer.
+# Whitespace and SSE comments, which a server may send before its answer.
 _PADDING = re.compile(r"(?:[\s\ufeff\ufffd]|:[^\r\n]*)*")
 _FIELDS = ("data:", "event:", "id:", "retry:")
 
@@ -39,7 +39,9 @@ def _unwrapped(payload: Any) -> Any:
 
 
 class Decoder(abc.ABC):
-    """Turns one response's bytes into `chunks`, which the caller takes as they come.
+    """Owns one response's SSE reader, its latest counts, and the chunks not yet taken.
+
+    It turns the response's bytes into `chunks`, which the caller takes as they come.
 
     When a method raises, `chunks` holds what came before the failure.
     """
@@ -61,7 +63,7 @@ class Decoder(abc.ABC):
         return chunks
 
     def number_a_part(self) -> int:
-        """Also a bound on what a decoder keeps of parts that never yield a chunk."""
+        """The next part's number. Raises if there are too many, even of parts without chunks."""
         self._parts += 1
         check_part_count(self._parts)
         return self._parts

@@ -106,7 +106,10 @@ def result_text(result: ToolResult) -> str:
 
 
 def _merged(ours: object, extra: object) -> object:
-    """A field of ours with that of `extra_body`. An object of another type has other fields."""
+    """Merge a field of `extra_body` into ours.
+
+    If the two objects differ in `type`, their fields differ too, so the user's replaces ours.
+    """
     if isinstance(ours, dict) and isinstance(extra, dict):
         return ours | extra if extra.get("type") in (None, ours.get("type")) else extra
     if isinstance(ours, list) and isinstance(extra, list):
@@ -165,7 +168,8 @@ class Encoder(abc.ABC):
                 items = self._user_side(messages[start:index]) + self.assistant(messages[index])
                 added += dumps(items)[1:-1] + b"," if items else b""
                 start = index + 1
-        known.history += added  # Only now, so that a failure above leaves the two in step.
+        # We change the cache only once encoding has succeeded, so that its two fields always match.
+        known.history += added
         known.messages = messages[:start]
 
         fields = self.fields(request, self._tool_choice(request, notes))

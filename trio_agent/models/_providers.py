@@ -57,7 +57,7 @@ class Anthropic(HTTPModel):
         return MessagesEncoder, MessagesDecoder
 
     def _path(self, base: httpx.URL, server: Server) -> str:
-        # Its base URL is written without /v1, but OpenAI's habit is strong.
+        # Anthropic's base URL has no /v1, but people who are used to OpenAI add one. We take both.
         path = super()._path(base, server).removesuffix("/messages").removesuffix("/v1")
         return f"{path}/v1/messages"
 

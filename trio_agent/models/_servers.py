@@ -19,7 +19,7 @@ class Server:
     needs_reasoning: bool = False  # Every assistant message needs its reasoning_content.
     needs_signature: bool = False  # A response's first call needs a thought signature.
     json_schema: bool = True  # Otherwise it knows only response_format json_object.
-    # Otherwise a schema for the answer is refused beside tools, or keeps them from being called.
+    # Whether it takes an answer's schema beside tools. Others refuse that, or stop calling tools.
     schema_with_tools: bool = False
     attachments: bool = True
 

@@ -10,13 +10,16 @@ MAX_EVENT_BYTES = 64 * 1024 * 1024
 
 
 class SSEReader:
+    """Owns the unfinished line and event of one event stream."""
+
     def __init__(self) -> None:
         self._line = bytearray()  # The start of a line whose end has yet to come.
         self._after_cr = False
         self._at_start = True
         self._between_events = False
         self._name = b""
-        self._data = bytearray()  # Each line with an LF. A list of short lines weighs far more.
+        # The event's data lines, each ending in LF. One buffer takes far less memory than a list.
+        self._data = bytearray()
 
     def feed(self, received: bytes) -> list[tuple[bytes, str]]:
         """The events that `received` completes, each as its name and its data."""

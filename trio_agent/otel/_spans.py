@@ -42,9 +42,11 @@ class Settings:
 
 
 class ReplySpans:
+    """Owns one reply's span, and the open spans of its attempt, calls and sub-agents."""
+
     def __init__(self, settings: Settings, reply_id: str, parent: context.Context) -> None:
         self._settings = settings
-        # No event tells that a request begins. It does once what came before it is over.
+        # No event marks the start of a request. So its span starts when the work before it ended.
         self._ready_at = time.time_ns()
         self._span = settings.tracer.start_span(
             _name("invoke_agent", settings.agent_name),
@@ -180,7 +182,7 @@ class ReplySpans:
 
 
 class _Chat:
-    """One model attempt."""
+    """Owns one attempt's span, and the content collected for it."""
 
     def __init__(self, span: Span, began_at: int, capture_content: bool) -> None:
         self._span = span

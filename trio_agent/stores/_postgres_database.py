@@ -53,6 +53,8 @@ _LEASED = "(c.expires > clock_timestamp() AND c.token <> ALL(%(given_up)s::text[
 
 
 class PostgresDatabase:
+    """Owns a connection for each thread, the listener, and the leases that it could not release."""
+
     def __init__(self, conninfo: str, lease_timeout: float, timeout: float) -> None:
         given = _parse(conninfo)
         self.address = "/".join(str(given[key]) for key in ("host", "dbname") if key in given)
@@ -97,7 +99,8 @@ class PostgresDatabase:
 
         # A duplicate, because libpq closes its own when it likes.
         with socket.socket(fileno=socket.dup(connection.fileno())) as line:
-            timer = threading.Timer(self._timeout + 1, hang_up)  # The server's word comes first.
+            # A second longer than statement_timeout, so that a live server reports that itself.
+            timer = threading.Timer(self._timeout + 1, hang_up)
             timer.start()
             try:
                 yield
@@ -215,7 +218,9 @@ class PostgresDatabase:
 
     def interrupt(self, conversation_id: str, reply_id: str | None) -> str | None:
         if reply_id is not None and not reply_id.isprintable():
-            return None  # It may come from a client. No reply has it, and it might not be sendable.
+            # The id may come from an HTTP client. No reply has an unprintable id, and PostgreSQL
+            # refuses some, such as one with NUL.
+            return None
         rows = self._run(
             f"""UPDATE trio_agent_conversations c SET stop = true
             WHERE id = %(id)s AND {_LEASED} AND reply_id = coalesce(%(reply)s, reply_id)

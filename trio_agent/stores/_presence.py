@@ -31,6 +31,8 @@ def _unlock(connection: sqlite3.Connection, path: str) -> None:
 
 
 class Presence:
+    """Owns the locked file that tells other processes that this holder is alive."""
+
     def __init__(self, database: str) -> None:
         self.name = secrets.token_hex(8)
         self._path = _path(database, self.name)
@@ -41,7 +43,11 @@ class Presence:
 
 
 def is_present(database: str, name: str) -> bool:
-    """Call this inside a write transaction, or two who ask could take each other for the holder."""
+    """Whether the holder of this name is alive. Call it inside a write transaction.
+
+    The check briefly takes the holder's lock, which a second checker would mistake for a sign of
+    life.
+    """
     path = _path(database, name)
     if not name.isalnum() or not os.path.exists(path):
         return False

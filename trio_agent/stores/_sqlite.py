@@ -58,6 +58,8 @@ class SQLiteStore(ThreadedStore):
 
 
 class _Database:
+    """Owns the connection, this store's lease tokens, and its `Presence`."""
+
     _connection: sqlite3.Connection | None = None
 
     def __init__(self, path: str, timeout: float) -> None:
@@ -216,7 +218,8 @@ class _Database:
         if token in self._tokens:
             self._tokens.remove(token)
             self._unreleased[token] = conversation_id
-        # The last lease goes with our presence, which takes no write and so cannot fail.
+        # If this was our last lease, dropping the file lock frees it. That needs no write, so it
+        # cannot fail.
         self._leave_if_idle()
         self._write_releases()
 

@@ -68,6 +68,8 @@ def explore(
 
 
 class Search:
+    """Owns one exploration's counts of runs, and whether it was exhaustive."""
+
     def __init__(self, scenario: Scenario, replay_line: Callable[[str], str]) -> None:
         if not callable(scenario):
             raise UsageError(f"a scenario is an async function of `race`, not {scenario!r}")
@@ -124,7 +126,7 @@ class Search:
                 "no stop could strike: the scenario has to use `with race.cancel_scope():`, or call"
                 " race.trigger(function) and then await something"
             )
-        # Where there can be pairs, they are sure of half the budget.
+        # With several triggers, single stops get at most half of the budget, and pairs the rest.
         share = -(-budget // 2) if any(window.trigger for window in singles) else budget
         before = self._runs
         pairs = self._try(singles, share)

@@ -18,6 +18,8 @@ _RUNS_A_THREAD = "it runs a thread, by trio.to_thread or something built on it s
 
 
 class Lockstep:
+    """Owns what one run knows of its threads, so that it can wait for them between steps."""
+
     def __init__(self) -> None:
         self._limiter = trio.to_thread.current_default_thread_limiter()
         self._token = trio.lowlevel.current_trio_token()

@@ -12,6 +12,8 @@ from ..errors import UsageError
 
 @attrs.define(eq=False)
 class Trigger:
+    """One registered stop, and the steps at which it can strike."""
+
     function: Callable[[], object]
     name: str
     # The steps at which it could strike in this run: from `first` up to, but without, `end`.

@@ -27,7 +27,9 @@ _UNWIND_STEPS = 2000
 
 
 class Run(trio.abc.Instrument):
-    """A *step* is a moment at which a stop can strike.
+    """Owns one run of a scenario: its clock, triggers, history of steps and outcome.
+
+    A *step* is a moment at which a stop can strike.
 
     There is one before each of the scheduler's task steps, one whenever all tasks wait, and one on
     entering `race.cancel_scope()`.
@@ -245,7 +247,11 @@ def _stop_the_loop() -> NoReturn:
 
 
 def _keep_for_ever(tasks: list[Task]) -> None:
-    """Collecting them, even at exit, would run their cleanup outside trio: noisily, or for ever."""
+    """Leak these stuck tasks on purpose.
+
+    If Python collected them, even at exit, their cleanup would run outside trio, and could print
+    errors or hang.
+    """
     with contextlib.suppress(ImportError, AttributeError):
         import ctypes
 

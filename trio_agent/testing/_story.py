@@ -15,6 +15,8 @@ _MOST_TASKS = 12
 
 
 class Story:
+    """Owns the task names and the timeline that explain a failed run."""
+
     def __init__(self) -> None:
         self._names: dict[Task, str] = {}
         self._uses: dict[str, int] = {}

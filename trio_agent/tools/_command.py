@@ -76,7 +76,7 @@ async def run_command(
     check_count("max_output_bytes", max_output_bytes, least=1, optional=True)
     require_trio("run_command()")
     call = current_call.get()
-    with call.following() if call else contextlib.nullcontext():
+    with call.stopped_with_call() if call else contextlib.nullcontext():
         return await _Command(max_output_bytes, progress=progress).run(argv, cwd, env)
 
 
@@ -136,7 +136,10 @@ def _check_setting(cwd: StrPath | None, env: Mapping[str, str] | None) -> None:
 
 
 class _Command:
-    """One run. With `remarks`, its output ends with what a model should know beside it."""
+    """Owns one command's process, its pipe and its output so far.
+
+    With `remarks`, the output ends with notes for the model, such as that it was cut.
+    """
 
     _child: Child
 
@@ -153,7 +156,9 @@ class _Command:
     async def run(
         self, argv: Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None
     ) -> CommandResult:
-        await launch_gate()  # Nothing yields between it and the `try` that answers for the process.
+        # No checkpoint lies between this gate and the `try`, so a process that starts is cleaned
+        # up.
+        await launch_gate()
         self._child = child = _start(argv, cwd, env)
         with child.pipe:
             try:
@@ -171,14 +176,16 @@ class _Command:
         if left_some:
             self._remark("Its background processes were stopped when it ended.")
         truncated = self._limit is not None and self._size > self._limit
-        if truncated:  # The reply may cut this again, and then counts only what it cut itself.
+        # The reply may clip this output again, and its notice counts only its own cut. So we state
+        # the full size.
+        if truncated:
             self._remark(f"It printed about {self._size} bytes in all.")
         return CommandResult(exit_code=exit_code, output=str(self._output), truncated=truncated)
 
     async def _terminate(self) -> None:
         self._child.session.terminate()
         with cleanup_scope() as scope:
-            # The rest is for what follows under the same deadline, such as storing the result.
+            # SIGTERM gets half of the time left. The rest is for SIGKILL, and storing the result.
             scope.deadline = (trio.current_time() + scope.deadline) / 2
             await self._read_until(self._child.session.is_empty)
 

@@ -20,7 +20,7 @@ class Host(Protocol):
     def report(self, text: str) -> None:
         """Add to the call's progress. Does nothing once the call has its result."""
 
-    def following(self) -> AbstractContextManager[None]:
+    def stopped_with_call(self) -> AbstractContextManager[None]:
         """A block that stops with the call, even if it runs by `trio.from_thread.run`."""
 
 

@@ -65,7 +65,7 @@ class Thread:
         self.give_back_token()
 
     @contextlib.contextmanager
-    def following(self) -> Iterator[None]:
+    def stopped_with_call(self) -> Iterator[None]:
         """A block that is cancelled when the call is, wherever it runs.
 
         What the thread passes to `trio.from_thread.run` runs in a system task of trio's, outside

@@ -11,6 +11,8 @@ from ._screen import Screen
 
 
 class Keyboard:
+    """Reads the terminal, and owns whether its input has ended."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._ended = False

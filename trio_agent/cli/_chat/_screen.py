@@ -13,7 +13,10 @@ from ._escaping import harmless
 
 
 class Screen:
-    """Answers go to stdout, and all else to stderr."""
+    """Owns the output streams, their lock, and whether a line is unfinished.
+
+    Answers go to stdout, and all else to stderr.
+    """
 
     def __init__(self, stdout: TextIO, stderr: TextIO) -> None:
         self._stdout = stdout

@@ -11,6 +11,8 @@ from ._screen import Screen
 
 
 class Signals:
+    """Owns the scopes that signals cancel, and the exit status."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._everything = self._current = trio.CancelScope()

@@ -21,7 +21,10 @@ def _fate(result: ToolResult) -> str:
 
 
 class Transcript:
-    """An observer, because a reader would miss the events that close a cancelled reply."""
+    """Owns the text not yet shown, and each call's count of progress lines.
+
+    It is an observer, because a reader would miss the events that close a cancelled reply.
+    """
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen

@@ -17,6 +17,8 @@ _ORDINARY = frozenset({"role", "content", "tool_calls"})  # The fields of most d
 
 @attrs.define(eq=False)
 class _Call:
+    """Owns one call's id, name and provider data, and whether its arguments look complete."""
+
     index: int  # Ours: the server's may be missing, or the same for every call.
     id: str = ""
     name: str = ""
@@ -27,13 +29,18 @@ class _Call:
     quotes: int = 0
 
     def is_in_a_string(self) -> bool:
-        """Asked only after a brace, so no escape is split. Each piece is scanned once."""
+        """Whether the arguments so far end inside a JSON string. Each piece is scanned once.
+
+        We ask only after a closing brace, so the text never ends in half an escape.
+        """
         self.quotes += re.sub(r"\\.", "", "".join(self.unscanned)).count('"')
         self.unscanned.clear()
         return self.quotes % 2 == 1
 
 
 class ChatDecoder(Decoder):
+    """Owns one response's calls, reasoning details and finish reason."""
+
     def __init__(self, origin: str, request: Request) -> None:
         super().__init__(origin, request)
         self._finish_reason = ""
@@ -55,7 +62,7 @@ class ChatDecoder(Decoder):
             if error := choice.get("error"):
                 raise _failures.from_event(error)
             reason = choice.get("finish_reason")
-            # It may come twice, and the second must not vouch for a response that was cut.
+            # A server may send two reasons. If the first says "cut short", we keep the first.
             if reason and self._finish_reason not in CUT_SHORT:
                 self._finish_reason = string(reason)
         if usage := event.get("usage") or (

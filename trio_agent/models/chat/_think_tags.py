@@ -6,6 +6,8 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 
 class ThinkTags:
+    """Owns whether the text is inside `<think>`, and any half tag that is held back."""
+
     def __init__(self) -> None:
         self.past = False  # All that follows is plain text.
         self._inside = False

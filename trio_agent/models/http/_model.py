@@ -82,7 +82,8 @@ class HTTPModel:
         url_from_environment = None if base_url else os.environ.get(f"{self._variables}_BASE_URL")
         base = _parse_url(str(base_url or url_from_environment or self._default_url))
         server = server_at(base, model)
-        # One provider's key is not sent to another that we know, unless the environment pairs them.
+        # A known server gets only its own key. We also try the protocol's key if the server has no
+        # variable, or if its URL came from the environment.
         if url_from_environment or not server.key_variables:
             variables = (*server.key_variables, f"{self._variables}_API_KEY")
             server = attrs.evolve(server, key_variables=variables)
@@ -220,7 +221,7 @@ class HTTPModel:
             check_type("a header's name", name, str)
         headers |= {name.lower(): value for name, value in extra.items()}
         for name, value in headers.items():
-            # h11 would refuse these later, and quote them.
+            # h11 would refuse a bad header with an error that quotes its value, which may be a key.
             if not re.fullmatch(r"[!#-'*+.^_`|~0-9a-z-]+", name):
                 raise UsageError(f"{name!r} cannot name a header")
             if not (isinstance(value, str) and value.isascii() and value.isprintable()):

@@ -174,7 +174,8 @@ class Transport:
 
 
 async def _close(closers: list[Callable[[], Awaitable[None]]]) -> None:
-    # A scope for each: out of time, each still gets to close its socket before its checkpoint.
+    # Each closer gets its own scope. If the grace is over, it still runs up to its first
+    # checkpoint, and by then it has closed its socket.
     for close in closers:
         with cleanup_scope(), contextlib.suppress(*network_errors()):
             await close()

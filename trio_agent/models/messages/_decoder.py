@@ -23,6 +23,8 @@ _INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_toke
 
 @attrs.define
 class _Block:
+    """Owns the fragments of one open content block."""
+
     number: int
     start: dict[str, Any]
     has_arguments: bool = False
@@ -31,6 +33,8 @@ class _Block:
 
 
 class MessagesDecoder(Decoder):
+    """Owns one response's open blocks, input counts and stop reason."""
+
     def __init__(self, origin: str, request: Request) -> None:
         super().__init__(origin, request)
         self._open: dict[object, _Block] = {}

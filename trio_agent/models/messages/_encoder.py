@@ -50,7 +50,7 @@ class MessagesEncoder(Encoder):
             "thinking": {"type": "adaptive"} if options.reasoning_effort else None,
             "output_config": output or None,
             "tool_choice": choice,
-            # At the top level it marks the last block, so the history's bytes never change.
+            # Put here, it applies to the last block, so we never edit a message once it is encoded.
             "cache_control": {"type": "ephemeral"},
         }
 

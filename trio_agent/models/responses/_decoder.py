@@ -20,12 +20,16 @@ from .._decoding import Decoder, count, string
 
 @attrs.define(eq=False)
 class _Item:
+    """Owns how much of one output item has been passed on."""
+
     number: int
     streamed: int = 0  # Characters that have come as deltas.
     done: bool = False
 
 
 class ResponsesDecoder(Decoder):
+    """Owns one response's output items, and reasoning that came late."""
+
     def __init__(self, origin: str, request: Request) -> None:
         super().__init__(origin, request)
         self._items: dict[object, _Item] = {}

@@ -67,7 +67,8 @@ class Reader:
         self._path: list[str] = []
         self._named: dict[object, Shape] = {}
         self._met_again: set[object] = set()
-        self._keep: list[object] = []  # What `_named` knows by id.
+        # `_named` is keyed by id(). We keep those objects alive, so that their ids are not reused.
+        self._keep: list[object] = []
 
     def read(self, annotation: object, scope: Scope, subject: str) -> Shape:
         self._subject = subject

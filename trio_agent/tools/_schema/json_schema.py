@@ -30,6 +30,8 @@ def schema_of(shape: Shape) -> dict[str, Any]:
 
 
 class _Writer:
+    """Owns one schema's `$defs` and their names."""
+
     def __init__(self) -> None:
         self.definitions: dict[str, Any] = {}
         self._names: dict[Recursive, str] = {}

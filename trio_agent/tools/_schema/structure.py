@@ -64,6 +64,8 @@ def structurer(shape: Shape, heading: str) -> Callable[[Any], Any]:
 
 
 class _Hooks:
+    """Owns the hook of each recursive shape, so that each is made once."""
+
     def __init__(self) -> None:
         self._recursive: dict[Recursive, Hook] = {}
 
