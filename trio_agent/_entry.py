@@ -21,9 +21,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def require_trio(what: str) -> None:
+def require_trio(what: str, *, in_task: bool = True) -> None:
     """Without this check, a call from asyncio or a thread fails obscurely, deep inside trio."""
-    if not trio.lowlevel.in_trio_run():
+    if not (trio.lowlevel.in_trio_task() if in_task else trio.lowlevel.in_trio_run()):
         raise UsageError(
             f"{what} needs trio, and was called outside it: from asyncio, perhaps, or from another"
             " thread. Use trio.run(), or in a thread, trio.from_thread"

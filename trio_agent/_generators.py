@@ -19,13 +19,11 @@ from ._cancel import cleanup_scope
 
 Generator = AsyncGeneratorType[Any, Any]
 
-_HTTPX_NAMES = ("__aiter__", "aiter_")
-
 
 class Generators:
     """Owns the generators of one HTTP exchange, which the current task is about to begin.
 
-    It collects each whose name begins with `__aiter__` or `aiter_`, and any that those begin.
+    It collects those of httpx that iterate over a body, and any that those begin.
     """
 
     def __init__(self) -> None:
@@ -37,7 +35,7 @@ class Generators:
         self._enclosing = self._collectors.get(self._task)
         self._collectors[self._task] = self
         self._begun: list[Generator] = []
-        self._by_name = True
+        self._any_of_httpx = True
 
     def only_inside(self, iterator: object) -> None:
         """From now on, collect only `iterator` and the generators that it begins.
@@ -45,13 +43,14 @@ class Generators:
         Between two reads of a body, the task may run a user's code. If that opens a response of
         its own, it is not for us to close.
         """
-        self._by_name = False
+        self._any_of_httpx = False
         if isinstance(iterator, AsyncGeneratorType):
             self._begun.append(iterator)
 
     def consider(self, generator: Generator) -> None:
-        named = self._by_name and generator.__name__.startswith(_HTTPX_NAMES)
-        if named or any(begun.ag_running for begun in self._begun):
+        if (self._any_of_httpx and _reads_or_writes_a_body(generator)) or any(
+            begun.ag_running for begun in self._begun
+        ):
             self._begun = [begun for begun in self._begun if begun.ag_frame is not None]
             self._begun.append(generator)
 
@@ -66,6 +65,13 @@ class Generators:
             if generator.ag_frame is not None and not generator.ag_running:
                 with cleanup_scope(), contextlib.suppress(Exception):
                     await generator.aclose()
+
+
+def _reads_or_writes_a_body(generator: Generator) -> bool:
+    frame = generator.ag_frame
+    module: str = frame.f_globals.get("__name__", "") if frame else ""
+    is_httpx = module.partition(".")[0] in ("httpx", "httpx2", "httpcore", "httpcore2")
+    return is_httpx and generator.__name__.startswith(("__aiter__", "aiter_"))
 
 
 class _Hook:

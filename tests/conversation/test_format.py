@@ -164,3 +164,17 @@ async def test_many_blank_blocks_after_a_long_text(autojump_clock):
     await Agent(Streaming(lambda emit: emit(*chunks))).run("hi", conversation := Conversation())
     [part] = (await assert_can_go_on(conversation)).messages[1].parts
     assert len(part.text) == 30_016_000
+
+
+async def test_a_value_that_json_changes_does_not_cost_the_unsaved_records(autojump_clock):
+    def fail():
+        if rig.finished:
+            raise StoreError("locked")
+
+    store, rig = MemoryStore(), Rig(Turn(calls=[call("a")]))
+    conversation, store.before_write = await store.load("chat"), fail
+    with pytest.raises(StoreError):
+        await rig.agent.run([png(provider_data={1: (2, 3)})], conversation)
+    store.before_write = lambda: None
+    await assert_can_go_on(conversation)
+    assert statuses(await store.load("chat")) == ["ok"]

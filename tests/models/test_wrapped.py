@@ -131,16 +131,15 @@ async def test_only_the_first_response_of_each_reply_is_forced(wrap, server):
     assert [choice is not None for choice in choices(strict)] == [True, False, True]
 
 
-async def test_a_question_on_the_side_is_forced_in_every_round():
+@pytest.mark.parametrize("shown_the_history", [False, True])
+async def test_a_question_on_the_side_is_forced_in_every_round(shown_the_history):
     side = Strict("openai", tool_choice="label")
     label = Tool.external("label", description="")
 
     class Classifying(Passing):
         async def stream(self, request, emit):
-            async def ignore(*chunks):
-                pass
-
-            await side.model.stream(Request(messages=(REMINDER,), tools=(label,)), ignore)
+            messages = (*request.messages, REMINDER) if shown_the_history else (REMINDER,)
+            await side.model.stream(Request(messages=messages, tools=(label,)), ignore)
             await self.inner.stream(request, emit)
 
     main = Strict("openai", calling("openai", [("a", "write", "{}")]))
@@ -197,3 +196,62 @@ async def test_a_stop_anywhere_in_a_fallback(race):
     check_promises(seen, conversation)
     assert (conversation.usage.input_tokens > 0) == bool(first.requests)
     gc.collect(0)  # An unfinished async generator would warn now.
+
+
+async def ignore(*chunks):
+    pass
+
+
+@pytest.mark.parametrize("main", [refusing, lambda: ScriptedModel([Turn(error=ModelError("no"))])])
+async def test_a_question_on_the_side_does_not_make_a_refusal_billable(main):
+    class Guarded(Passing):
+        async def stream(self, request, emit):
+            await Mock(HELLO).model.stream(Request(messages=(REMINDER,)), ignore)
+            await self.inner.stream(request, emit)
+
+    assert (await Exchange.run(Guarded(main()))).result.usage == Usage()
+
+
+@pytest.mark.parametrize("lazily", [False, True])
+async def test_a_request_that_is_handed_to_a_worker_is_not_forced_for_ever(lazily, nursery):
+    strict = Strict("openai", calling("openai", [("a", "write", "{}")]), tool_choice="required")
+    send, receive = trio.open_memory_channel(0)
+    started = []
+
+    async def work():
+        async for request, emit, done in receive:
+            await Rebuilding(strict.model).stream(request, emit)
+            done.set()
+
+    def start():
+        if not started:
+            started.append(nursery.start_soon(work))
+
+    class Queueing:
+        async def stream(self, request, emit):
+            start()
+            await send.send((request, emit, done := trio.Event()))
+            await done.wait()
+
+    if not lazily:
+        start()
+    await Agent(Queueing(), tools=Rig().agent.tools).run("hi")
+    assert choices(strict) == ["required", None]
+
+
+async def test_a_generator_that_the_clients_own_hook_begins_is_left_alone():
+    class Keys:
+        async def __aiter__(self):
+            yield "one"
+            yield "two"
+
+    keys, used = aiter(Keys()), []
+
+    async def sign(request):
+        used.append(await anext(keys))
+
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, content=HELLO))
+    client = httpx.AsyncClient(transport=transport, event_hooks={"request": [sign]})
+    for _ in range(2):
+        await Agent(OpenAIChat("m", base_url="http://model.test/v1", http_client=client)).run("hi")
+    assert [*used, await anext(keys, None)] == ["one", "two", None]

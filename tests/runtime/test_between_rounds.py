@@ -47,16 +47,20 @@ async def stop_after_one_round(how):
             if how == "crash":
                 await trio.sleep(1)
                 return Conversation.from_json(conversation.to_json())
-            if how == "stop_after_round":
+            if how.endswith("stop_after_round"):
                 reply.stop_after_round()
             async for event in reply:
                 if how == "interrupt" and isinstance(event, events.ToolFinished):
                     reply.interrupt()
+                if how.startswith("skip") and isinstance(event, events.ToolRequested):
+                    reply.interrupt_call("a")
     assert (reply.result.text, len(rig.model.requests)) == ("On it.", 1)
     return conversation
 
 
-@pytest.mark.parametrize("how", ["stop_after_round", "interrupt", "limit", "crash"])
+@pytest.mark.parametrize(
+    "how", ["stop_after_round", "skip, stop_after_round", "interrupt", "limit", "crash"]
+)
 async def test_each_kind_of_stop(how, autojump_clock):
     conversation = await stop_after_one_round(how)
     assert [message.role for message in conversation.messages] == ["user", "assistant", "tool"]

@@ -384,7 +384,12 @@ async def test_an_errors_own_attribute_of_that_name_is_left_alone(autojump_clock
     class Sealed(Exception):
         result = property(lambda self: None)
 
-    for kind, expected in [(Own, "mine"), (Sealed, None)]:
+    class Unset(ModelError):
+        def __init__(self):
+            super().__init__("no")
+            self.result = None
+
+    for kind, expected in [(Own, "mine"), (Sealed, None), (Unset, None)]:
         with pytest.raises(kind) as caught:
             await Rig(Turn(error=kind())).agent.run("hi")
         assert caught.value.result == expected

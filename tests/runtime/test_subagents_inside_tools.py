@@ -135,3 +135,19 @@ async def test_a_stop_reaches_one_that_a_thread_has_called():
     assert (result.status, child.seen[-1].reason) == ("interrupted", "interrupted")
     assert "abandoned" not in result.output
     assert conversation.usage == TEN + child.usages[0].usage
+
+
+@pytest.mark.parametrize("verdict", ["allow", "deny"])
+async def test_a_permission_function_may_ask_a_subagent(verdict, autojump_clock):
+    judge = Agent(Echo()).as_tool(description="")
+    child = Rig(Turn(text="helped", usage=TEN))
+    helper = child.agent.as_tool(
+        name="helper", description="", permission=lambda context: judge(verdict, context)
+    )
+    turns = Turn(calls=[call("h", "helper", prompt="Help.")], usage=TEN), Turn(usage=TEN)
+    rig = Rig(*turns, tools=[helper])
+    result = await rig.agent.run("hi", conversation := Conversation())
+    allowed, told = verdict == "allow", conversation.tool_results["h"]
+    assert result.usage.total_tokens == (40 if allowed else 30)
+    assert told.output == ("helped" if allowed else "This call was denied. It did not run.")
+    check_promises(rig.seen, conversation, result=result)

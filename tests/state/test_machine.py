@@ -139,7 +139,7 @@ class Conversations(RuleBasedStateMachine):
             self.recorder.close_reply(EndReason.INTERRUPTED)
             assert set(self.results) == set(self.account)
             assert self.log.current_reply_id is None
-            assert not self.log.history.needs_stop_note
+            assert not self.log.history.needs_stop_note(())
         else:
             self.log = self.reloaded()
             for call in self.calls("claimed"):

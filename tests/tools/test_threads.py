@@ -69,3 +69,30 @@ async def test_a_command_that_a_thread_runs_stops_with_the_call():
     assert "still be running" not in conversation.tool_results["a"].output
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+@pytest.mark.parametrize("thread_ends", [False, True])
+async def test_a_command_in_a_background_job_is_not_stopped_with_the_call(thread_ends, nursery):
+    go, release, outputs = trio.Event(), threading.Event(), []
+
+    async def job(done):
+        await go.wait()
+        outputs.append((await run_command(["echo", "ran"])).output)
+        done.set()
+
+    def spawn(context: ToolContext) -> None:
+        trio.from_thread.run_sync(nursery.start_soon, job, context.deps)
+        trio.from_thread.run(context.progress, "spawned")
+        release.wait()
+
+    rig = Rig(Turn(calls=[call("a", "spawn")]), tools=[spawn], grace=9 if thread_ends else 0)
+    async with rig.agent.reply("hi", deps=(done := trio.Event())) as reply:
+        async for event in reply:
+            if isinstance(event, events.ToolProgress):
+                reply.interrupt()
+                if thread_ends:
+                    release.set()
+    go.set()
+    await done.wait()
+    release.set()
+    assert outputs == ["ran\n"]

@@ -17,6 +17,8 @@ class ActiveReply(Protocol):
 
     @property
     def id(self) -> str: ...
+    @property
+    def has_opened(self) -> bool: ...
     def interrupt(self) -> None: ...
     async def wait_ended(self) -> None: ...
 
@@ -127,9 +129,8 @@ class Owner:
         if self._active is not caller or self._saved != saved:
             return True  # A reply began here while we read, and it catches up for itself.
         stored, ours = [codec.decode(text) for text in texts], self.log.records[start:]
-        in_common = min(len(stored), len(ours))
-        if start + len(stored) >= saved and stored[:in_common] == ours[:in_common]:
-            replay(self.log, stored[in_common:])
+        if start + len(stored) >= saved and all(map(codec.reads_back_as, ours, stored)):
+            replay(self.log, stored[len(ours) :])
         elif start == 0:
             # It was deleted, or someone went on without the records that we failed to write.
             replay(log := Log(), stored)

@@ -21,8 +21,8 @@ from .storage import Lease
 
 # The share of the grace that tools get. The rest is for writing how they ended.
 TOOLS_SHARE = 0.8
-# If a shielded tool outlasts the whole grace, the last write gets this many seconds.
-OVERTIME = 1.0
+# If a shielded tool outlasts the whole grace, the last write gets as long again, up to this.
+OVERTIME = 1.0  # Seconds.
 
 
 class Writer:
@@ -86,7 +86,7 @@ class Writer:
         """
         now, deadline = trio.current_time(), self._grace.deadline
         if now > deadline:
-            return now + OVERTIME
+            return now + min(now - self._grace.began, OVERTIME)
         return max(deadline, now + self._grace.seconds * (1 - TOOLS_SHARE))
 
     @trio.lowlevel.enable_ki_protection

@@ -1,10 +1,10 @@
 """`ReplyResult`."""
 
-import contextlib
 from typing import Any, Generic, TypeVar
 
 import attrs
 
+from ..errors import AgentError
 from .answers import Pending
 from .messages import EndReason
 from .model import OUT_OF_TOKENS, REFUSALS
@@ -51,9 +51,10 @@ class ReplyResult(Generic[Output_co]):
 def attach_to_its_error(result: ReplyResult[Any]) -> None:
     """Set `result.error.result`, for the caller of `Agent.run`, who gets nothing but the error.
 
-    The error may be a user's own, which takes no new attributes or uses this name for itself.
+    The error may be a user's own. If that uses the name for itself, we leave it alone.
     """
-    error = result.error
-    if error is not None and isinstance(getattr(error, "result", None), ReplyResult | None):
-        with contextlib.suppress(AttributeError, TypeError):
-            error.result = result  # type: ignore[attr-defined]
+    if (error := result.error) is None:
+        return
+    in_its_class = any("result" in vars(c) for c in type(error).__mro__ if c is not AgentError)
+    if not in_its_class and isinstance(vars(error).get("result", result), ReplyResult):
+        vars(error)["result"] = result

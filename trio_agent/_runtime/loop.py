@@ -111,6 +111,10 @@ class Loop:
         self._ended = trio.Event()
         owner.occupy(self)
 
+    @property
+    def has_opened(self) -> bool:
+        return self._recorder is not None
+
     # The caller's controls
 
     def interrupt(self) -> None:
@@ -145,7 +149,7 @@ class Loop:
             else:
                 await self._writer.write_during(lambda: self._run_until_closed(opening))
         # If a Stop found nothing to close, then no reply opened, and we publish no ReplyEnded.
-        nothing_to_close = opening is Reopen.TO_CLOSE and self._recorder is None
+        nothing_to_close = opening is Reopen.TO_CLOSE and not self.has_opened
         self._end(announce=not nothing_to_close)
 
     async def _run_until_closed(self, opening: Opening) -> None:
@@ -261,9 +265,9 @@ class Loop:
             self.events.publish(events.ReplyEnded(result.reason, reply_id=self.id))
         if self.stop.error is not result.error:  # An observer of ReplyEnded has raised.
             self.result = attrs.evolve(result, error=self.stop.error)
-        attach_to_its_error(self.result)
         self.events.close()
         self._ended.set()
+        attach_to_its_error(self.result)
 
     def _make_result(self) -> ReplyResult[Any]:
         reason, recorder = self._lifecycle.reason, self._recorder

@@ -75,7 +75,7 @@ class Reply(Generic[Output_co]):  # It has no state of its own: each method goes
     def interrupt(self) -> None:
         """Stop now. The closing events follow, and iteration ends without an exception."""
         if self._loop.result is None:
-            require_trio("Reply.interrupt()")
+            require_trio("Reply.interrupt()", in_task=False)
             self._loop.interrupt()
 
     def stop_after_round(self) -> None:
@@ -86,7 +86,7 @@ class Reply(Generic[Output_co]):  # It has no state of its own: each method goes
     def interrupt_call(self, call_id: str) -> None:
         """Stop or skip one call. The reply goes on, and the model is told."""
         if self._loop.result is None:
-            require_trio("Reply.interrupt_call()")
+            require_trio("Reply.interrupt_call()", in_task=False)
             self._loop.interrupt_call(call_id)
 
     def steer(self, text: str) -> bool:

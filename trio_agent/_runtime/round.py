@@ -1,13 +1,12 @@
 """`Round`: what one request offers the model, as a value."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._data.messages import Message
 from .._data.model import Model, Request
 from .._text import size
-from ..tools._tool import Tool
+from ..tools._tool import Tool, size_of
 
 
 class Round(NamedTuple):
@@ -42,5 +41,4 @@ class Round(NamedTuple):
 
     def request_size(self) -> int:
         """About how many bytes the request has, for when the provider reports no count."""
-        tools = (t.name + t.description + json.dumps(t.parameters, default=str) for t in self.tools)
-        return size(self.instructions or "") + sum(map(size, tools)) + self.messages_size
+        return size(self.instructions or "") + sum(map(size_of, self.tools)) + self.messages_size

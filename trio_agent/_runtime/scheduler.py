@@ -41,11 +41,15 @@ class Scheduler:
 
     def interrupt(self, call_id: str) -> None:
         """Stop one call. If it is running, its own task records the result. Otherwise we do."""
+        recorder = self._context.recorder
+        call = recorder.log.calls.get(call_id)
+        if call is None or call.state is CallState.DONE:
+            return
+        recorder.stopped_singly.add(call_id)
         if runner := self._runners.get(call_id):
             runner.interrupt()
-        call = self._context.recorder.log.calls.get(call_id)
-        if call and call.state not in (CallState.RUNNING, CallState.DONE):
-            self._context.recorder.stop_call(call)
+        if call.state is not CallState.RUNNING:
+            recorder.stop_call(call)
 
     async def _run_batch(
         self, batch: list[TrackedCall], tools: Mapping[str, Tool], deps: Any

@@ -16,7 +16,7 @@ from .._data.outcome import ReplyResult
 from .._entry import require_trio
 from .._state import subagents
 from .._state.answering import new_reply_id
-from .._state.call_states import CallState
+from .._state.records import Record
 from .._text import describe
 from ..errors import AgentError, ToolError, UsageError
 from ..events import Event
@@ -49,7 +49,14 @@ def as_tool(agent: Settings, **options: Any) -> Tool:
         """Another tool has called the tool as a function, with its own context."""
         require_trio("A sub-agent")
         runner = _runner_of(context)
-        log = subagents.log_inside_tool(runner.context.recorder.log, runner.call)
+        parent_log = runner.context.recorder.log
+        log = subagents.log_inside_tool(parent_log, runner.call)
+
+        def pass_on_usage(record: Record) -> None:
+            if runner.is_live:
+                subagents.pass_on_usage(parent_log, record)
+
+        log.on_append = pass_on_usage
         with runner.stopped_with_call():
             return _answer(await _reply(agent, Owner(new_conversation_id(), log), prompt, context))
 
@@ -75,7 +82,7 @@ async def _reply(
     publish = subagents.publisher(parent.recorder.log, call, parent.recorder.publish)
 
     def tell_parent(event: Event) -> None:
-        if call.state is CallState.RUNNING:  # A sub-agent in another nursery can outlive the call.
+        if runner.is_live:  # A sub-agent in another nursery can outlive the call.
             publish(event)
             parent.enforce_token_limit()
 

@@ -45,6 +45,7 @@ class CallRunner:
         "_verdict",
         "call",
         "context",
+        "is_live",
     )
 
     def __init__(
@@ -57,6 +58,7 @@ class CallRunner:
     ) -> None:
         self.context = context
         self.call = call
+        self.is_live = True  # Until `release`.
         self._tool = tool
         self._body = body_of(tool)
         self._tool_context = ToolContext(call.request, arguments, deps, self)
@@ -94,7 +96,8 @@ class CallRunner:
         self._grace.begin()
 
     def release(self) -> None:
-        """The call is over, whether or not it ran."""
+        """The scheduler is done with the call, whether or not it ran."""
+        self.is_live = False
         if self._thread:
             self._thread.give_back_token()
 
@@ -233,13 +236,24 @@ class CallRunner:
 
     @contextlib.contextmanager
     def stopped_with_call(self) -> Iterator[None]:
-        if self._thread is None:
+        if self._thread is None or not self._runs_for_the_thread():
             yield
-        else:
-            # Code that a thread hands to trio runs outside the call's task. So we have to give it
-            # the call's grace, and the call's cancellation.
-            with Grace(math.inf, self._grace), self._thread.stopped_with_call():
-                yield
+            return
+        # Code that a thread hands to trio runs outside the call's task. So we have to give it the
+        # call's grace, and the call's cancellation.
+        with Grace(math.inf, self._grace), self._thread.stopped_with_call():
+            yield
+
+    def _runs_for_the_thread(self) -> bool:
+        """Whether this task is, or is below, one that trio made for a `from_thread.run`.
+
+        Such a task has our context variable and stands at the top of the tree. A background job
+        that the tool has started elsewhere has the variable too, but is below the main task.
+        """
+        task = trio.lowlevel.current_task()
+        while task.parent_nursery and task.parent_nursery.parent_task.parent_nursery:
+            task = task.parent_nursery.parent_task
+        return task.context.get(current_call) is self
 
 
 @trio.lowlevel.disable_ki_protection

@@ -9,7 +9,7 @@ import base64
 import enum
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from .. import _json
@@ -55,31 +55,26 @@ _PART_TAGS: dict[type, str] = {
 
 
 def encode(record: Record) -> str:
-    """The record as ASCII, which any text column can hold, NUL characters included.
-
-    One unreadable record would make its whole conversation unreadable, for good. So the text is
-    read back here, and a failure raises `StoreError` before anything is written.
-    """
-    try:
-        data = {"v": RECORD_VERSION, **_converter().unstructure(record, Record)}
-        text = json.dumps(data, separators=(",", ":"))
-        decode(text)
-    except Exception as error:
-        raise StoreError(
-            f"a {_RECORD_TAGS[type(record)]!r} record was not written, because it could not be"
-            f" read back: {describe(error)}"
-        ) from error
-    return text
+    """The record as ASCII, which any text column can hold, NUL characters included."""
+    return _checked_json(lambda: _unstructure(record), decode, (",", ":"))
 
 
 def decode(text: str) -> Record:
     return _structure(_parse(text))
 
 
+def reads_back_as(ours: Record, stored: Record) -> bool:
+    """Whether `stored` is what became of `ours`. JSON changes some values, such as a tuple."""
+    try:
+        return ours == stored or decode(encode(ours)) == stored
+    except StoreError:
+        return False
+
+
 def encode_document(conversation_id: str, records: Iterable[Record]) -> str:
-    return (
-        f'{{"version": {DOCUMENT_VERSION}, "id": {json.dumps(conversation_id)},'
-        f' "records": [{", ".join(map(encode, records))}]}}'
+    head = {"version": DOCUMENT_VERSION, "id": conversation_id}
+    return _checked_json(
+        lambda: {**head, "records": [*map(_unstructure, records)]}, decode_document, None
     )
 
 
@@ -106,6 +101,26 @@ def check_version(what: str, version: object, newest: int) -> None:
             f"the conversation cannot be read: {what} has format version {version}, newer than"
             f" the version {newest} that this release reads: upgrade trio_agent"
         )
+
+
+def _checked_json(
+    make_data: Callable[[], object],
+    read_back: Callable[[str], object],
+    separators: tuple[str, str] | None,
+) -> str:
+    """One unreadable record would make its whole conversation unreadable, so we try it first."""
+    try:
+        text = json.dumps(make_data(), separators=separators)
+        read_back(text)
+    except Exception as error:
+        raise StoreError(
+            f"a record was not written, because it could not be read back: {describe(error)}"
+        ) from error
+    return text
+
+
+def _unstructure(record: Record) -> dict[str, Any]:
+    return {"v": RECORD_VERSION, **_converter().unstructure(record, Record)}
 
 
 def _parse(text: str | bytes) -> Any:

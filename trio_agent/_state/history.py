@@ -1,6 +1,7 @@
 """A conversation's messages, as people see them and as models are sent them."""
 
 import itertools
+from collections.abc import Container
 
 import attrs
 
@@ -53,13 +54,16 @@ class History:
         self.for_models.append(message)
         self.size += sum(map(_size, message.parts))
 
-    @property
-    def needs_stop_note(self) -> bool:
-        """Whether the last message awaits a response, and nothing tells the model of a stop."""
+    def needs_stop_note(self, stopped_singly: Container[str]) -> bool:
+        """Whether the last message awaits a response, and nothing tells the model of a stop.
+
+        A call that was cut short tells of one, unless its id is in `stopped_singly`.
+        """
         last = self.for_models[-1] if self.for_models else None
         if last is None or last.role == "assistant" or last == _STOP_NOTE:
             return False
-        return not any(isinstance(p, ToolResult) and p.status in _STOPPED for p in last.parts)
+        results = (part for part in last.parts if isinstance(part, ToolResult))
+        return not any(r.status in _STOPPED and r.call_id not in stopped_singly for r in results)
 
 
 def _sendable(parts: tuple[Part, ...]) -> tuple[Part, ...]:

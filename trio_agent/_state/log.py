@@ -54,7 +54,8 @@ class Log:
         reply_ids: The id of every reply that has opened.
         rules: The remembered approvals. Sub-agents share their parent's.
         can_park: Whether a call may wait for an answer.
-        children: The logs of sub-agents, by the id of the call that ran them. See `subagents`.
+        subagent_logs: The logs of sub-agents, by the id of the call that is each. See `subagents`.
+        logs_inside_tools: Those of sub-agents that a running tool has called, by its call's id.
     """
 
     def __init__(
@@ -71,7 +72,8 @@ class Log:
         self.reply_ids: set[str] = set()
         self.rules: set[str] = root.rules if root else set()
         self.can_park = can_park
-        self.children: dict[str, list[Log]] = {}
+        self.subagent_logs: dict[str, Log] = {}
+        self.logs_inside_tools: dict[str, list[Log]] = {}
         self._rule_prefix = rule_prefix
         self._missing_results = 0
 

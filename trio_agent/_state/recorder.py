@@ -28,6 +28,7 @@ class Recorder:
     Attributes:
         text: The text of the last response.
         finish_reason: Why the last attempt ended.
+        stopped_singly: The ids of the calls that `Reply.interrupt_call` has stopped.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Recorder:
         self.publish = publish
         self.text = ""
         self.finish_reason: str | None = None
+        self.stopped_singly: set[str] = set()
         self._output_limit = output_limit
 
     # The reply
@@ -88,7 +90,7 @@ class Recorder:
 
         Otherwise, at the next prompt, it would carry on with the work that the user had stopped.
         """
-        if not self.log.latest_calls and self.log.history.needs_stop_note:
+        if not self.log.latest_calls and self.log.history.needs_stop_note(self.stopped_singly):
             self.log.append(Said(_NEVER_BEGAN))
 
     # Messages

@@ -31,24 +31,22 @@ Publish = Callable[..., None]
 
 def log_of(parent: Log, call: TrackedCall) -> Log:
     """The log of the sub-agent that is this call's tool. It is made on first use."""
-    if call.id not in parent.children:
-        child = _add_child(parent, call, can_park=parent.can_park)
+    if call.id not in parent.subagent_logs:
+        child = parent.subagent_logs[call.id] = _new_log(parent, call, can_park=parent.can_park)
         child.on_append = functools.partial(_nest, parent, call.id)
-    return parent.children[call.id][0]
+    return parent.subagent_logs[call.id]
 
 
 def log_inside_tool(parent: Log, call: TrackedCall) -> Log:
-    """A new log, for a sub-agent that this call's tool is calling from its own code."""
-    child = _add_child(parent, call, can_park=False)
-    child.on_append = functools.partial(_pass_on_usage, parent, call)
+    """A new log, for a sub-agent that the call's tool or permission function is calling."""
+    child = _new_log(parent, call, can_park=False)
+    if call.state is CallState.RUNNING:
+        parent.logs_inside_tools.setdefault(call.id, []).append(child)
     return child
 
 
-def _add_child(parent: Log, call: TrackedCall, *, can_park: bool) -> Log:
-    prefix = f"{parent.rule_for(call.request)}/"
-    child = Log(root=parent.root, rule_prefix=prefix, can_park=can_park)
-    parent.children.setdefault(call.id, []).append(child)
-    return child
+def _new_log(parent: Log, call: TrackedCall, *, can_park: bool) -> Log:
+    return Log(root=parent.root, rule_prefix=f"{parent.rule_for(call.request)}/", can_park=can_park)
 
 
 def _nest(parent: Log, call_id: str, record: Record) -> None:
@@ -58,10 +56,10 @@ def _nest(parent: Log, call_id: str, record: Record) -> None:
         parent.append(Nested((call_id,), record))
 
 
-def _pass_on_usage(parent: Log, call: TrackedCall, record: Record) -> None:
+def pass_on_usage(parent: Log, record: Record) -> None:
+    """What `_nest` is to a stored sub-agent, this is to one that is called inside a tool."""
     match record:
-        # A sub-agent in another nursery can outlive the call. Its later usage is not the parent's.
-        case Spent(usage) | Nested(_, Spent(usage)) if call.state is CallState.RUNNING:
+        case Spent(usage) | Nested(_, Spent(usage)):
             parent.append(Spent(usage))
 
 
@@ -93,10 +91,8 @@ def publisher(parent: Log, call: TrackedCall, publish: Publish) -> Publish:
 
 def _unfinished_log(parent: Log, call: TrackedCall) -> Log | None:
     """The log of the call's sub-agent, if that may go on: it is parked, or has yet to close."""
-    for child in parent.children.get(call.id, ()):
-        if child.can_park and child.current_reply_id is not None:
-            return child
-    return None
+    child = parent.subagent_logs.get(call.id)
+    return child if child and child.current_reply_id is not None else None
 
 
 def walk(log: Log, publish: Publish) -> Iterator[tuple[Log, Publish, TrackedCall]]:
@@ -154,12 +150,14 @@ def close(
     An observer may call `Reply.interrupt_call`, which must not find the closing half done. So we
     return the events, and the caller publishes them once every record is appended.
     """
-    if call.id not in parent.children:
+    stored = parent.subagent_logs.get(call.id)
+    logs = [stored] if stored else parent.logs_inside_tools.pop(call.id, None)
+    if not logs:
         return [], result
     child = _unfinished_log(parent, call)
     events = _close_reply(child, limit) if child else []
     if result.status is not ToolStatus.OK:
-        lines = [line for log in parent.children[call.id] for line in _account(log)]
+        lines = [line for log in logs for line in _account(log)]
         notice = f"{result.output}\nWhat the sub-agent had done:\n"
         account = clip("\n".join(lines) or "nothing", room_after(notice, limit))
         result = attrs.evolve(result, output=notice + account)

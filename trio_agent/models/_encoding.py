@@ -141,6 +141,8 @@ class _Encoded:
 
     messages: tuple[Message, ...] = ()
     history: bytearray = attrs.Factory(bytearray)  # Each item with a comma after it.
+    tools: list[tuple[str, str, Any]] = attrs.Factory(list)  # With copies of their schemas.
+    tools_json: bytes = b"[]"
 
 
 class Encoder(abc.ABC):
@@ -175,15 +177,24 @@ class Encoder(abc.ABC):
         fields = self.fields(request, self._tool_choice(request, notes))
         for name, extra in self.options.extra_body.items():
             fields[name] = _merged(fields.get(name), extra)
-        # Tools are encoded anew each time, because a schema is a dict that its owner may change.
-        # Those in extra_body are the provider's own, such as a web search.
-        tools = [*map(self.tool, request.tools), *(fields.pop("tools", None) or ())]
-        fields["tools"] = tools or None
-        fields[self.history_key] = preamble = self.preamble(request)
+        tools = self._tools_json(request.tools, known)
+        if extra_tools := fields.pop("tools", None):  # The provider's own, such as a web search.
+            tools = (tools[:-1] + b"," if request.tools else b"[") + dumps(extra_tools)[1:]
+        tools = b"" if tools == b"[]" else b',"tools":' + tools
         head = dumps({key: value for key, value in fields.items() if value is not None})
         tail = dumps(self._user_side(messages[start:]))[1:-1]
         history = known.history if tail else known.history[:-1]
-        return b"".join((head.removesuffix(b"]}"), b"," if preamble else b"", history, tail, b"]}"))
+        preamble = b"".join(dumps(item) + b"," for item in self.preamble(request))
+        key = b',"%s":[' % self.history_key.encode()
+        return b"".join((head[:-1], tools, key, preamble, history, tail, b"]}"))
+
+    def _tools_json(self, tools: Sequence[ToolSpec], known: _Encoded) -> bytes:
+        # A schema is a dict that its owner may change, so we compare it with a copy.
+        described = [(spec.name, spec.description, spec.parameters) for spec in tools]
+        if described != known.tools:
+            known.tools_json = dumps([self.tool(spec) for spec in tools])
+            known.tools = [tuple(each) for each in json.loads(dumps(described))]
+        return known.tools_json
 
     def _encoded_so_far(self, messages: Sequence[Message], cache: dict[Any, Any]) -> _Encoded:
         # A user's model may send another history, so we compare. That is cheap, because Python
@@ -239,7 +250,8 @@ class Encoder(abc.ABC):
         has_tools = request.tools or self.options.extra_body.get("tools")
         choice = self.options.tool_choice if has_tools else None
         forced = choice not in (None, "auto", "none")
-        return None if forced and not notes.asks_for_first_response(request) else choice
+        first = notes.first_round and request.messages[-1].role == "user"
+        return None if forced and not first else choice
 
     def instructions(self, request: Request) -> str | None:
         """The system prompt. It spells out the answer's schema, which not all servers enforce."""

@@ -12,6 +12,7 @@ import attrs
 from .. import _json
 from .._checks import check_seconds, check_type
 from .._data.model import ToolSpec
+from .._text import size
 from ..errors import ToolError, UsageError
 from ._context import ToolContext
 
@@ -59,6 +60,7 @@ class Tool(ToolSpec):
     timeout: float | None = None
     permission: Permission = "allow"
     _body: Body = attrs.field(default=Body(), alias="_body")
+    _size: int = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -69,9 +71,10 @@ class Tool(ToolSpec):
         check_type("description", self.description, str)
         check_type("parameters", self.parameters, dict)
         try:
-            json.dumps(self.parameters, allow_nan=False)
+            schema = json.dumps(self.parameters, allow_nan=False)
         except (TypeError, ValueError) as error:
             raise UsageError(f"the parameters of {self.name!r} are not JSON: {error}") from None
+        object.__setattr__(self, "_size", size(self.name + self.description + schema))
         check_type("concurrent", self.concurrent, bool)
         check_seconds("timeout", self.timeout, optional=True)
         if not callable(self.permission) and self.permission not in PERMISSIONS:
@@ -139,6 +142,11 @@ class Tool(ToolSpec):
 def body_of(tool: Tool) -> Body:
     """For the rest of the library. As an attribute, this would be a public name."""
     return tool._body  # noqa: SLF001
+
+
+def size_of(tool: Tool) -> int:
+    """About how many bytes the tool adds to a request."""
+    return tool._size  # noqa: SLF001
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

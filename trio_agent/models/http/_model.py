@@ -12,7 +12,7 @@ import attrs
 import httpx
 import trio
 
-from ..._attempt_notes import AttemptNotes, current_notes
+from ..._attempt_notes import AttemptNotes
 from ..._checks import check_seconds, check_type
 from ..._data.model import Chunk, Emit, Request
 from ..._entry import require_trio
@@ -125,7 +125,7 @@ class HTTPModel:
             raise AuthenticationFailed(
                 f"no API key for {self._url.host}: set {self._missing_key}, or pass api_key"
             )
-        notes = current_notes.get() or AttemptNotes(None, request, {}, first_round=True)
+        notes = AttemptNotes.for_request(request)
         post = Post(self._encoder.encode(request, notes))
         decoder = self._decoder_type(self._origin, request)
         notes.reads_socket = True
