@@ -208,8 +208,9 @@ class Loop:
         while True:
             if log.latest_calls:  # The reply has resumed, and has its calls already.
                 round, is_last = context.make_round(), False
+            elif self.stop.enforce_limit("rounds", log.latest.rounds + 1):
+                return EndReason.LIMIT_EXCEEDED
             else:
-                self.stop.enforce_limit("rounds", log.latest.rounds + 1)
                 round = await ask_model(context, response := Response(recorder))
                 is_last = not response.has_calls
                 if recorder.finish_reason in CUT_SHORT:
