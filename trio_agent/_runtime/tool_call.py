@@ -224,6 +224,10 @@ class CallRunner:
 
     # What the tool may ask of us: see `tools._context.Host`
 
+    @property
+    def annotations(self) -> Mapping[str, Any]:
+        return self._tool.annotations
+
     def report(self, text: str) -> None:
         if self.call.state is CallState.RUNNING and text:
             text, recorder = clean(text), self.context.recorder

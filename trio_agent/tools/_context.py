@@ -1,6 +1,7 @@
 """`ToolContext`."""
 
 import contextvars
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -16,6 +17,9 @@ Deps_co = TypeVar("Deps_co", covariant=True)
 
 class Host(Protocol):
     """What runs a call."""
+
+    @property
+    def annotations(self) -> Mapping[str, Any]: ...
 
     def report(self, text: str) -> None:
         """Add to the call's progress. Does nothing once the call has its result."""
@@ -44,6 +48,11 @@ class ToolContext(Generic[Deps_co]):
     arguments: dict[str, Any]
     deps: Deps_co
     _host: Host | None = attrs.field(default=None, repr=False, alias="_host")
+
+    @property
+    def annotations(self) -> Mapping[str, Any]:
+        """The `annotations` of the tool that is called."""
+        return self._host.annotations if self._host else {}
 
     @trio.lowlevel.enable_ki_protection
     async def progress(self, text: str) -> None:

@@ -54,11 +54,14 @@ class Tool(ToolSpec):
         timeout: The seconds it may take, counted from the start of its body.
         permission: "allow", "ask", "deny", or a function of `ToolContext` that returns one of
             them. The function may be async; a plain one must not block.
+        annotations: What the tool's source says of it, such as an MCP server's "readOnlyHint".
+            They are for permission functions, and the model does not see them.
     """
 
     concurrent: bool = False
     timeout: float | None = None
     permission: Permission = "allow"
+    annotations: Mapping[str, Any] = attrs.field(factory=dict)
     _body: Body = attrs.field(default=Body(), alias="_body")
     _size: int = attrs.field(init=False)
 
@@ -75,6 +78,7 @@ class Tool(ToolSpec):
         except (TypeError, ValueError) as error:
             raise UsageError(f"the parameters of {self.name!r} are not JSON: {error}") from None
         object.__setattr__(self, "_size", size(self.name + self.description + schema))
+        check_type("annotations", self.annotations, Mapping)
         check_type("concurrent", self.concurrent, bool)
         check_seconds("timeout", self.timeout, optional=True)
         if not callable(self.permission) and self.permission not in PERMISSIONS:
