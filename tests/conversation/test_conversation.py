@@ -76,6 +76,7 @@ async def test_a_snapshot_of_a_running_reply_can_go_on(snapshot, autojump_clock)
 async def test_json_saved_by_an_editor_opens(snapshot, encoding, autojump_clock):
     saved = json.dumps(json.loads(snapshot), indent=2).replace("\n", "\r\n").encode(encoding)
     assert Conversation.from_json(saved).to_json() == snapshot
+    assert Conversation.from_json("\ufeff" + snapshot).to_json() == snapshot
 
 
 async def test_damaged_json_is_refused_with_its_cause(snapshot, autojump_clock):

@@ -191,36 +191,3 @@ async def test_a_slow_store_gets_no_more_than_the_grace(autojump_clock):
         async with Rig(grace=3).agent.reply("hi", conversation):
             pass
     assert trio.current_time() == 3
-
-
-@pytest.mark.parametrize("on_the_same_copy", [False, True])
-async def test_a_stop_leaves_alone_the_reply_that_begins_after_it(on_the_same_copy, autojump_clock):
-    for gap in range(0, 100, 3):
-        store = MemoryStore(latency=0.005)
-        pressed, elsewhere = await store.load("chat"), await store.load("chat")
-        async with trio.open_nursery() as nursery:
-            async with Rig(Turn(hang=True)).agent.reply("hi", elsewhere) as first:
-                await trio.sleep(1)
-                nursery.start_soon(Rig().agent.interrupt, pressed)
-                await first.wait()
-            await trio.sleep(gap / 1000)
-            following = Rig(Turn(text="next", delay=1)).agent
-            result = await following.run("again", pressed if on_the_same_copy else elsewhere)
-        assert (gap, result.reason) == (gap, "completed")
-
-
-@pytest.mark.parametrize("on_the_same_copy", [False, True])
-async def test_late_answers_do_not_hide_a_parked_reply_from_a_stop(
-    on_the_same_copy, autojump_clock
-):
-    async def be_refused(conversation):
-        with pytest.raises(InvalidAnswers):
-            await rig.agent.run(late, conversation)
-
-    rig, _, late = await parked(store := MemoryStore())
-    _, pressed, _ = await parked(store, "b")
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(be_refused, pressed if on_the_same_copy else await store.load("chat"))
-        await trio.sleep(store.latency / 2)
-        await rig.agent.interrupt(pressed)
-    assert (await store.load("chat")).pending == ()

@@ -212,7 +212,10 @@ async def test_steering_reaches_the_next_round_even_if_there_was_to_be_none(firs
         result = await reply.wait()
         assert not reply.steer("too late")
     assert [m.text for m in rig.model.requests[1].messages[-2:]] == ["one", "two"]
-    assert [event.text for event in rig.seen.of(events.Steered)] == ["one", "two"]
+    assert [m.role for m in rig.model.requests[1].messages[-2:]] == ["user", "user"]
+    assert rig.seen.of(events.Steered) == [
+        events.Steered(text, reply_id=reply.id) for text in ("one", "two")
+    ]
     assert (result.text, result.unsent) == ("as you say", ())
 
 

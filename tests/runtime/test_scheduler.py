@@ -298,3 +298,77 @@ async def test_a_stop_in_the_midst_of_admission_skips_the_rest(first, by, autoju
         async with rig.agent.reply("hi", conversation) as reply:
             await reply.wait()
     assert statuses(conversation)[1:] == ["cancelled"] * 3
+
+
+async def test_no_more_than_max_parallel_ever_run(autojump_clock):
+    def count(event):
+        running.append(len(rig.started) - len(rig.finished))
+
+    calls, running = [call(f"c{n}", "read", seconds=1 + n) for n in range(7)], []
+    rig = Rig(Turn(calls=calls), Turn(), max_parallel=2, observers=[count])
+    await rig.agent.run("hi")
+    assert (max(running), len(rig.finished)) == (2, 7)
+
+
+async def test_each_calls_unread_progress_is_joined_by_itself_and_only_while_unread(autojump_clock):
+    async def chatty(context: ToolContext) -> None:
+        for pause in (0, 2, 0, 9):
+            await context.progress(context.call.id)
+            await trio.sleep(pause)
+
+    calls = [call("a", "chatty"), call("b", "chatty")]
+    rig, read = Rig(Turn(calls=calls), tools=[tool(chatty, concurrent=True)]), []
+    async with rig.agent.reply("hi") as reply:
+        for _ in range(2):
+            await trio.sleep(1)
+            with trio.move_on_after(0.6):
+                async for event in reply:
+                    if isinstance(event, events.ToolProgress):
+                        read.append((event.call.id, event.text))
+    assert sorted(read) == [("a", "aa"), ("a", "aa"), ("b", "bb"), ("b", "bb")]
+
+
+async def test_a_cut_calls_notice_is_whole_however_small_the_limit(autojump_clock):
+    async def messy(context: ToolContext) -> None:
+        await context.progress("p" * 999)
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise OSError("e" * 999)
+
+    rig = Rig(Turn(calls=[call("a", "messy")]), tools=[messy], limits=Limits(tool_output_bytes=40))
+    output = (await cancelled_at(1, rig)).tool_results["a"].output
+    assert output.startswith("This call was interrupted while running. It may have had effects. W")
+    assert "Its progress so far:\npp" in output
+    assert len(output) < 700
+
+
+async def test_a_tool_that_fails_by_itself_as_it_is_stopped_is_an_error(autojump_clock):
+    async def failing() -> None:
+        reply.interrupt()
+        raise OSError("its own")
+
+    rig = Rig(Turn(calls=[call("a", "failing")]), tools=[failing])
+    async with rig.agent.reply("hi", conversation := Conversation()) as reply:
+        await reply.wait()
+    assert statuses(conversation) == ["error"]
+
+
+@pytest.mark.parametrize("reason", ["length", "refusal"])
+async def test_no_call_of_a_cut_response_runs(reason, autojump_clock):
+    rig = Rig(Turn(calls=[call("a"), call("b")], finish_reason=reason))
+    result = await rig.agent.run("hi", conversation := Conversation())
+    assert (result.reason, statuses(conversation), rig.started) == ("completed", ["error"] * 2, [])
+    assert f"cut short ({reason})" in conversation.tool_results["a"].output
+
+
+@pytest.mark.parametrize("kind", [SystemExit, KeyboardInterrupt])
+async def test_an_exit_from_a_tool_closes_the_reply_and_gets_the_caller_out(kind, autojump_clock):
+    async def leave() -> None:
+        raise kind(2)
+
+    rig = Rig(Turn(calls=[call("a", "leave"), call("b")]), tools=[leave])
+    with pytest.raises(kind):
+        async with rig.agent.reply("hi", conversation := Conversation()):
+            await trio.sleep(9)
+    assert (statuses(conversation), trio.current_time()) == (["interrupted", "cancelled"], 0)

@@ -13,6 +13,7 @@ from trio_agent import (
     ModelError,
     Provide,
     Tool,
+    ToolContext,
     Usage,
     events,
     tool,
@@ -238,3 +239,48 @@ async def test_a_sub_agent_that_may_not_resume_still_gets_a_true_result(change):
         [],
     )
     assert "result of a" in result.output
+
+
+async def test_a_childs_call_is_durable_before_it_starts_and_gets_the_deps(autojump_clock):
+    async def look(context: ToolContext) -> list:
+        return [context.deps, sum('"claim"' in record for record in store.records["chat"])]
+
+    store, child = (
+        MemoryStore(),
+        Rig(Turn(calls=[call("a", "look")]), Turn(text="done"), tools=[look]),
+    )
+    await above(above(child)).agent.run("hi", await store.load("chat"), deps="the deps")
+    assert child.seen.of(events.ToolFinished)[0].result.output == '["the deps", 3]'
+
+
+async def test_one_of_two_approvals_wakes_the_child_and_is_not_remembered():
+    child = asking(Turn(calls=[call("a", "ask"), call("b", "ask")]), Turn(calls=[call("c", "ask")]))
+    parent = above(above(child))
+    first, second = (await parent.agent.run("hi", conversation := Conversation())).pending
+    await parent.agent.run(Answers({first.id: Approve()}), conversation)
+    assert child.asked == ["a"]
+    [third] = (await parent.agent.run(Answers({second.id: Approve()}), conversation)).pending
+    assert (child.asked, third.call.id) == (["a", "b"], "c")
+
+
+async def test_the_parent_closes_and_answers_a_childs_calls_under_its_own_limit():
+    child = asking(Turn(text="x" * 999, calls=[call("a", "pick"), call("b", "pick")]))
+    parent = above(above(child), limits=Limits(tool_output_bytes=300))
+    first, _ = (await parent.agent.run("hi", conversation := Conversation())).pending
+    await parent.agent.run(Answers({first.id: Provide("y" * 999)}), conversation)
+    await parent.agent.interrupt(conversation)
+    for seen in (parent.seen, inside(parent.seen), inside(inside(parent.seen))):
+        results = [event.result for event in seen if isinstance(event, events.ToolFinished)]
+        assert 0 < max(len(result.output) for result in results) <= 300
+        assert len({event.reply_id for event in seen}) == 1
+
+
+@pytest.mark.parametrize(
+    ("prompt", "turn", "told"),
+    [(" ", Turn(), "blank"), ("Go.", Turn(text="half", finish_reason="length"), "did not finish")],
+)
+async def test_a_child_that_gives_no_whole_answer_is_an_error(prompt, turn, told):
+    parent = above(Rig(turn), Turn(calls=[call("h", "helper", prompt=prompt)]), Turn())
+    await parent.agent.run("hi", conversation := Conversation())
+    assert statuses(conversation) == ["error"]
+    assert told in conversation.tool_results["h"].output
