@@ -25,6 +25,10 @@ RIGHT, WRONG = '{"city": "Oslo", "day": "2030-01-02"}', '{"city": "Oslo", "day":
     [
         (Trip, RIGHT, TRIP),
         (Trip, f"```json\n{RIGHT}\n```\n", TRIP),
+        (Trip, f"Here it is:\n```json\n{RIGHT}\n```\nEnjoy!", TRIP),
+        (Trip, f'It is 5" long:\r\n````JSON\r\n{RIGHT}\r\n````', TRIP),
+        (Trip, f'Run\n```sh\necho "hi\n```\nnot ```{WRONG}``` but\n```\n{RIGHT}\n```', TRIP),
+        (str, 'So:\n```json\n{"value": "a ```b``` \\"c"}\n```', 'a ```b``` "c'),
         (list[Trip], f'{{"value": [{RIGHT}]}}', [TRIP]),
         (bool, '{"value": false}', False),
     ],
@@ -47,6 +51,9 @@ async def test_a_correction_names_what_is_wrong():
     [
         (Turn(text=WRONG), 2, 3, "day"),
         (Turn(), 0, 1, "JSON"),
+        (Turn(text=f"Either\n```\n{RIGHT}\n```\nor\n```\n{RIGHT}\n```"), 0, 1, "2 blocks"),
+        (Turn(text=f"So:\n```json\n{WRONG}\n```"), 0, 1, "day"),
+        (Turn(text=RIGHT.replace("{", '{"city": "Rome", ')), 0, 1, "more than once"),
         (Turn(text=RIGHT[:9], finish_reason="length"), 2, 1, "length"),
         (Turn(text="No.", finish_reason="refusal"), 2, 1, "refusal"),
     ],

@@ -12,7 +12,9 @@ from ..tools._schema.json_schema import schema_of
 from ..tools._schema.shapes import Field, Record
 from ..tools._schema.structure import structurer
 
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_ALL_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+# Backticks inside a JSON string do not close a block, so strings are passed over whole.
+_FENCED = re.compile(r'```++\w*+((?:"(?:[^"\\\n]|\\.)*+"|[^`]|`(?!``))*+)```+')
 
 
 class TypedOutput:
@@ -48,10 +50,29 @@ class TypedOutput:
 
     def _read(self, text: str) -> Any:
         """The answer's value, or a `ToolError` that tells the model what to mend."""
-        if fenced := _FENCED.fullmatch(text.strip()):
-            text = fenced[1]
         try:
-            value = _json.loads(text)
+            return self._parse(
+                fenced[1] if (fenced := _ALL_FENCED.fullmatch(text.strip())) else text
+            )
+        except ToolError as error:
+            problem = error
+        # There may be prose around the answer, with other blocks in it, such as a sample of code.
+        fitting = []
+        for block in _FENCED.finditer(text):
+            try:
+                fitting.append(self._parse(block[1]))
+            except ToolError as error:
+                if block[1].lstrip().startswith("{"):
+                    problem = error
+        if len(fitting) > 1:
+            raise ToolError(f"The answer has {len(fitting)} blocks that fit, in place of one.")
+        if not fitting:
+            raise problem
+        return fitting[0]
+
+    def _parse(self, text: str) -> Any:
+        try:
+            value = _json.loads(text, unique_keys=True)
         except ValueError as error:
             raise ToolError(f"The answer is not valid JSON: {error}") from None
         value = self._structure(value)
