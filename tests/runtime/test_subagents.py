@@ -277,7 +277,13 @@ async def test_the_parent_closes_and_answers_a_childs_calls_under_its_own_limit(
 
 @pytest.mark.parametrize(
     ("prompt", "turn", "told"),
-    [(" ", Turn(), "blank"), ("Go.", Turn(text="half", finish_reason="length"), "did not finish")],
+    [
+        (" ", Turn(), "blank"),
+        ("Go.", Turn(text="half", finish_reason="length"), "did not finish"),
+        ("Go.", Turn(text="I will not.", finish_reason="refusal"), "refused"),
+        ("Go.", Turn(finish_reason="content_filter"), "refused"),
+        ("Go.", Turn(text=" ", reasoning="hm"), "no answer"),
+    ],
 )
 async def test_a_child_that_gives_no_whole_answer_is_an_error(prompt, turn, told):
     parent = above(Rig(turn), Turn(calls=[call("h", "helper", prompt=prompt)]), Turn())

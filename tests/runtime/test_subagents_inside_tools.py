@@ -151,3 +151,14 @@ async def test_a_permission_function_may_ask_a_subagent(verdict, autojump_clock)
     assert result.usage.total_tokens == (40 if allowed else 30)
     assert told.output == ("helped" if allowed else "This call was denied. It did not run.")
     check_promises(rig.seen, conversation, result=result)
+
+
+async def test_a_long_error_and_the_account_share_the_limit(autojump_clock):
+    helper = Agent(Echo(times=300)).as_tool(description="")
+
+    async def wrapper(context: ToolContext) -> str:
+        raise OSError(await helper("0123456789", context))
+
+    rig = calling(wrapper, limits=Limits(tool_output_bytes=1000))
+    await rig.agent.run("hi", conversation := Conversation())
+    assert 900 < len(conversation.tool_results["h"].output) <= 1000

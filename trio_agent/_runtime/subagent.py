@@ -104,4 +104,10 @@ async def _reply(
 def _answer(result: ReplyResult[Any]) -> str:
     if result.reason is not EndReason.COMPLETED or result.truncated:
         raise ToolError(f"The sub-agent did not finish ({result.finish_reason}).")
+    if result.refused:
+        raise ToolError(
+            f"The sub-agent was refused an answer by its model ({result.finish_reason})."
+        )
+    if not result.text.strip():
+        raise ToolError("The sub-agent gave no answer.")
     return result.text

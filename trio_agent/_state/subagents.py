@@ -158,7 +158,9 @@ def close(
     events = _close_reply(child, limit) if child else []
     if result.status is not ToolStatus.OK:
         lines = [line for log in logs for line in _account(log)]
-        notice = f"{result.output}\nWhat the sub-agent had done:\n"
+        # The call's own output may have used up the limit already. So it keeps a third.
+        output = clip(result.output, limit and max(limit // 3, 200))
+        notice = f"{output}\nWhat the sub-agent had done:\n"
         account = clip("\n".join(lines) or "nothing", room_after(notice, limit))
         result = attrs.evolve(result, output=notice + account)
     return [SubagentEvent(call.request, e, reply_id=parent.latest.id) for e in events], result
