@@ -131,7 +131,10 @@ async def test_a_finish_reason_is_encodable():
 
 WRITE = {"call_id": "a", "name": "write"}
 SPENT = {"usage": {"output_tokens": 9}}
+WHOLE = '{"seconds": 0}'
 CUT_CALLS = [
+    (OpenAIChat, [*calling(OpenAIChat, "{}"), {"usage": {"completion_tokens": 9}}]),
+    (OpenAIResponses, [*calling(OpenAIResponses, "{}")[:-1], response(**SPENT), "[DONE]"]),
     *((kind, calling(kind, text, cut=True)) for kind in KINDS for text in ("", '{"sec', "{}")),
     (OpenAIChat, [*calling(OpenAIChat, "{}", cut=True), delta("tool_calls"), "[DONE]"]),
     (OpenAIChat, [*calling(OpenAIChat), {"usage": {"completion_tokens": 9}}]),
@@ -158,10 +161,14 @@ async def test_a_call_cut_by_the_token_limit_never_runs(kind, stream):
     ("kind", "stream"),
     [
         *((kind, calling(kind, "")) for kind in KINDS),
-        (OpenAIChat, [*calling(OpenAIChat, "{}"), {"usage": {"completion_tokens": 9}}]),
+        (
+            OpenAIChat,
+            [*calling(OpenAIChat, "{}")[:-1], {"usage": {"completion_tokens": 8}}, "[DONE]"],
+        ),
+        (OpenAIChat, [*calling(OpenAIChat, WHOLE), {"usage": {"completion_tokens": 9}}]),
         (OpenAIChat, [*calling(OpenAIChat, "{}")[:-1], delta("stop"), delta("stop"), "[DONE]"]),
         (OpenAIChat, [*calling(OpenAIChat, "{}")[:-1], "[DONE]"]),
-        (OpenAIResponses, [*calling(OpenAIResponses, "{}")[:-1], response(**SPENT), "[DONE]"]),
+        (OpenAIResponses, [*calling(OpenAIResponses, WHOLE)[:-1], response(**SPENT), "[DONE]"]),
     ],
 )
 async def test_a_whole_call_runs(kind, stream):

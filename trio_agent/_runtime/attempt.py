@@ -7,7 +7,7 @@ import trio
 from .. import events
 from .._attempt_notes import AttemptNotes
 from .._cancel import is_stopped, launch_gate, without_cancelled
-from .._data.model import Chunk, Counts, Text
+from .._data.model import CUT_SHORT, Chunk, Counts, Text
 from .._data.usage import NO_USAGE
 from .._logging import logger
 from .._stall import StallDeadline
@@ -155,6 +155,8 @@ class Attempt:
             complete, reason = False, "error"
         else:
             complete, reason = draft.finish_reason is not None, draft.finish_reason or "interrupted"
+        if complete and reason not in CUT_SHORT and draft.may_have_lost_arguments(self._request):
+            reason = "length"
 
         billable = self._notes.billable
         if billable is None:

@@ -1,5 +1,6 @@
 """A model's response while it arrives: chunks in, a message and its usage out."""
 
+import contextlib
 import secrets
 from collections.abc import Callable, Container
 from typing import Any
@@ -8,7 +9,7 @@ import attrs
 
 from .. import _json
 from .._data.messages import Message, Part, ReasoningPart, TextPart, ToolCall
-from .._data.model import BlockEnd, Call, Chunk, Counts, Finish, Reasoning, Text
+from .._data.model import BlockEnd, Call, Chunk, Counts, Finish, Reasoning, Request, Text
 from .._data.usage import Usage
 from .._text import clean, size
 from ..errors import ModelError, UsageError
@@ -17,6 +18,7 @@ from ..errors import ModelError, UsageError
 MAX_TEXT_BYTES = 32 * 1024 * 1024
 MAX_BLOCKS = 32_768
 
+_NO_ARGUMENTS = ("", "null", "None", "[]", "undefined")
 _COUNTS = tuple(field.name for field in attrs.fields(Counts))
 
 
@@ -126,6 +128,22 @@ class Draft:
         self._blocks.append(self._open)
         return self._open
 
+    def may_have_lost_arguments(self, request: Request) -> bool:
+        """Whether the tokens ran out just as the last call was to get its arguments.
+
+        Some servers then mend the call to "{}", and report it as complete. If the tool takes any
+        arguments, it would run with defaults that the model never chose.
+        """
+        limit, last = request.max_output_tokens, next(reversed(self._calls.values()), None)
+        if limit is None or last is None or self._counts.get("output_tokens", 0) < limit:
+            return False
+        is_empty = "".join(_plain_arguments("".join(last.pieces)).split()) == "{}"
+        takes_none = any(
+            tool.name == last.name and tool.parameters.get("properties") == {}
+            for tool in request.tools
+        )
+        return is_empty and not takes_none
+
     def message(self, *, complete: bool, used_ids: Container[str]) -> Message:
         """The assistant's message. A cut one has no calls: they must never run."""
         parts: list[Part] = []
@@ -140,7 +158,7 @@ class Draft:
                 if not block.id or block.id in ids or block.id in used_ids:
                     block.id = f"call_{secrets.token_hex(12)}"
                 ids.add(block.id)
-                arguments = clean(text) if text.strip() else "{}"
+                arguments = _plain_arguments(clean(text))
                 parts.append(ToolCall(block.id, block.name, arguments, provider_data=data))
         return Message("assistant", tuple(parts), incomplete=not complete)
 
@@ -157,6 +175,17 @@ class Draft:
                 floors["reasoning_tokens"] = reasoning
         raised = {name: floor for name, floor in floors.items() if floor > reported.get(name, 0)}
         return Usage(**(reported | raised), estimated=bool(raised))
+
+
+def _plain_arguments(text: str) -> str:
+    """Undo the ways in which servers spell "no arguments", or wrap an object in a JSON string."""
+    stripped = text.strip()
+    if stripped[:1] == '"':
+        with contextlib.suppress(ValueError):
+            inner = _json.loads(stripped).strip()
+            if inner in _NO_ARGUMENTS or isinstance(_json.loads(inner), dict):
+                text = stripped = clean(inner)
+    return "{}" if stripped in _NO_ARGUMENTS else text
 
 
 def _storable_count(name: str, count: int) -> int:
