@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 import attrs
 import trio
@@ -21,13 +21,22 @@ from ._state.answering import new_reply_id, reply_id_of
 from .errors import UsageError
 from .tools._tool import Permission, Tool
 
+if TYPE_CHECKING:  # Before Python 3.13, only type checkers know of defaults.
+    import typing_extensions
+
+    Deps = typing_extensions.TypeVar("Deps", default=Any)
+else:
+    Deps = TypeVar("Deps")
+
 Output = TypeVar("Output")
 Prompt: TypeAlias = str | Sequence[str | Attachment] | Answers
 
 
 @attrs.frozen(eq=False, repr=False)
-class Agent(Settings):
+class Agent(Settings, Generic[Deps]):
     """A model, its tools and its limits. Immutable, so tasks may share it freely.
+
+    Written as `Agent[Database](...)`, it has a type checker hold `deps` to that type.
 
     Args:
         model: Such as `trio_agent.models.OpenAIChat`.
@@ -53,7 +62,7 @@ class Agent(Settings):
         prompt: Prompt,
         conversation: Conversation | None = None,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         output: type[Output],
     ) -> AbstractAsyncContextManager[Reply[Output]]: ...
     @overload
@@ -62,7 +71,7 @@ class Agent(Settings):
         prompt: Prompt,
         conversation: Conversation | None = None,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         output: Any = None,
     ) -> AbstractAsyncContextManager[Reply[Any]]: ...
     def reply(
@@ -70,7 +79,7 @@ class Agent(Settings):
         prompt: Prompt,
         conversation: Conversation | None = None,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         output: Any = None,
     ) -> AbstractAsyncContextManager[Reply[Any]]:
         """Begin a reply: `async with agent.reply(...) as reply`. Leaving the block stops it.
@@ -99,7 +108,7 @@ class Agent(Settings):
         prompt: Prompt,
         conversation: Conversation | None = None,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         output: type[Output],
     ) -> ReplyResult[Output]: ...
     @overload
@@ -108,7 +117,7 @@ class Agent(Settings):
         prompt: Prompt,
         conversation: Conversation | None = None,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         output: Any = None,
     ) -> ReplyResult[Any]: ...
     @trio.lowlevel.enable_ki_protection
@@ -117,7 +126,7 @@ class Agent(Settings):
         prompt: Prompt,
         conversation: Conversation | None = None,
         *,
-        deps: Any = None,
+        deps: Deps | None = None,
         output: Any = None,
     ) -> ReplyResult[Any]:
         """Run a reply to its end, without streaming. The arguments are those of `reply`.

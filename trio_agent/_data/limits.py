@@ -12,8 +12,8 @@ class Limits:
     Attributes:
         rounds: Model responses. Retries are not counted.
         reasoning_bytes: Reasoning in one response. A guard on our side, never sent to the model.
-        tool_output_bytes: One tool's output. Longer output keeps its head and tail, and the reply
-            goes on.
+        tool_output_bytes: One tool's output, attached text included. Longer output keeps its head
+            and tail, and the reply goes on.
         tool_calls: Tool calls. Those beyond the limit are cancelled.
         total_tokens: Tokens in and out, checked after each response.
         corrections: How often an answer that does not fit the `output` type is sent back, in one

@@ -75,6 +75,15 @@ class Attachment:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
+def is_text(attachment: Attachment) -> bool:
+    return attachment.media_type.startswith("text/")
+
+
+def text_of(attachment: Attachment) -> str:
+    """A text file as a model is sent it."""
+    return f"{attachment.name or 'A file'}:\n{attachment.data.decode(errors='replace')}"
+
+
 @attrs.frozen
 class ToolCall:
     """The model's request to run a tool.
@@ -82,7 +91,7 @@ class ToolCall:
     Attributes:
         id: Unique in the conversation: the provider's, unless that was missing or already used.
         name: The tool's name.
-        arguments: JSON text, as the model wrote it.
+        arguments: JSON text, as the model wrote it. Any spelling of "none" has become "{}".
     """
 
     id: str

@@ -12,14 +12,20 @@ from .._checks import check_count, check_seconds, check_type
 from .._data.limits import Limits
 from .._data.model import Model
 from ..errors import UsageError
-from ..tools._tool import Tool, tool
+from ..tools._tool import MethodTool, Tool, tool
 from .event_queue import Observer
 
 
 def _as_tools(tools: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:
     if not isinstance(tools, Iterable) or isinstance(tools, str):
         raise UsageError(f"tools must be a list of tools or functions, not {tools!r}")
-    return tuple(item if isinstance(item, Tool) else tool(item) for item in tools)
+    made = tuple(item if isinstance(item, Tool) else tool(item) for item in tools)
+    for item in made:
+        if isinstance(item, MethodTool):
+            raise UsageError(
+                f"tool {item.name!r} is a method: take it from an object, not its class"
+            )
+    return made
 
 
 def _as_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:

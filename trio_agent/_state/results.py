@@ -1,73 +1,58 @@
 """From what a tool returned to what the model is told."""
 
-import functools
-import json
-from typing import TYPE_CHECKING
-
-import attrs
-
-from .._data.messages import Attachment, ToolResult, ToolStatus
-from .._text import clean, clip, describe
-from .call_states import STARTED, TrackedCall
-
-if TYPE_CHECKING:
-    import cattrs
+from .._data.messages import Attachment, ToolResult, ToolStatus, is_text, text_of
+from .._text import clean, clip, size
+from .call_states import MAY_HAVE_HAD_EFFECTS, STARTED, TrackedCall
 
 
 def make_result(
     call: TrackedCall, status: ToolStatus, value: object, limit: int | None
 ) -> ToolResult:
+    """`limit` is for all that reaches the model as text, in bytes."""
     attachments: tuple[Attachment, ...] = ()
-    if type(value) is not str:
-        items = value if isinstance(value, list | tuple) else [value]
-        attachments = tuple(item for item in items if isinstance(item, Attachment))
-        if attachments:
-            value = "\n".join(_render(item) for item in items if not isinstance(item, Attachment))
-    output = clip(clean(_render(value)), limit)
-    started = call.state in STARTED
+    if type(value) is str:
+        output = value
+    else:
+        output, attachments, not_run = _render(value)
+        if not_run:
+            status, attachments = ToolStatus.ERROR, ()
+            output = (
+                f"The tool has a bug: it returned a {not_run[0]} in place of a result, so that work"
+                " did not run. It should have awaited it, called it or made a list of it."
+                f" {MAY_HAVE_HAD_EFFECTS}"
+            )
+        elif limit is not None:
+            output, attachments = _within(limit, output, attachments)
+    output, started = clip(clean(output), limit), call.state in STARTED
     return ToolResult(call.id, status, output, attachments=attachments, started=started)
 
 
-def _render(value: object) -> str:
-    """Never raises: the tool did its work, whatever it returned."""
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    try:
-        return json.dumps(_converter().unstructure(value), ensure_ascii=False, default=str)
-    except Exception:
-        try:
-            return repr(value)
-        except Exception as error:
-            return f"<a {type(value).__name__} that cannot be shown: {describe(error)}>"
+def _render(value: object) -> tuple[str, tuple[Attachment, ...], list[str]]:
+    from .rendering import Renderer  # Many programs' tools return only text.
+
+    renderer = Renderer()
+    items = value if type(value) in (list, tuple) and isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, Attachment) for item in items):
+        # A list with attachments in it is a sequence of parts, not a JSON array.
+        texts = []
+        for item in items:
+            if isinstance(item, Attachment):
+                renderer.attachments.append(item)
+            else:
+                texts.append(renderer.render(item))
+        output = "\n".join(texts)
+    else:
+        output = renderer.render(value)
+    return output, tuple(renderer.attachments), renderer.not_run
 
 
-@functools.cache
-def _converter() -> "cattrs.BaseConverter":
-    import dataclasses
-    import datetime
-    import decimal
-    import pathlib
-    import uuid
-
-    import cattrs
-
-    def field_names(cls: type) -> list[str]:
-        return [each.name for each in (attrs.fields if attrs.has(cls) else dataclasses.fields)(cls)]
-
-    converter = cattrs.Converter(unstruct_collection_overrides={set: list, frozenset: list})
-    # Each field is converted by its value, because its annotation may be wrong or unresolvable.
-    converter.register_unstructure_hook_func(
-        lambda cls: attrs.has(cls) or dataclasses.is_dataclass(cls),
-        lambda value: {
-            name: converter.unstructure(getattr(value, name)) for name in field_names(type(value))
-        },
+def _within(
+    limit: int, output: str, attachments: tuple[Attachment, ...]
+) -> tuple[str, tuple[Attachment, ...]]:
+    """If the text files would pass the limit, they join the output, and are clipped with it."""
+    texts = [text_of(file) for file in attachments if is_text(file)]
+    if size(output) + sum(map(size, texts)) <= limit:
+        return output, attachments
+    return "\n".join(filter(None, [output, *texts])), tuple(
+        a for a in attachments if not is_text(a)
     )
-    for kind in (datetime.date, datetime.time):
-        converter.register_unstructure_hook(kind, lambda value: value.isoformat())
-    # `default=str` would do for values, but json does not apply it to keys.
-    for scalar in (decimal.Decimal, pathlib.PurePath, uuid.UUID):
-        converter.register_unstructure_hook(scalar, str)
-    converter.register_unstructure_hook(bytes, lambda value: value.decode(errors="replace"))
-    return converter

@@ -21,6 +21,8 @@ from .._data.messages import (
     ToolCall,
     ToolResult,
     ToolStatus,
+    is_text,
+    text_of,
 )
 from .._data.model import Request, ToolSpec
 from .._text import clean
@@ -228,8 +230,8 @@ class Encoder(abc.ABC):
         if isinstance(part, TextPart):
             return part.text
         assert isinstance(part, Attachment)
-        if part.media_type.startswith("text/"):
-            return f"{part.name or 'A file'}:\n{part.data.decode(errors='replace')}"
+        if is_text(part):
+            return text_of(part)
         if not self.options.server.attachments:
             return f"[A file of type {part.media_type}, not shown here.]"
         return None

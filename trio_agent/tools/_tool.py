@@ -1,23 +1,40 @@
 """`Tool` and `@tool`."""
 
 import functools
-import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal, NamedTuple, Self, TypeAlias, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
 
 import attrs
 
 from .. import _json
 from .._checks import check_seconds, check_type
 from .._data.model import ToolSpec
-from .._text import size
+from .._text import clip, size
 from ..errors import ToolError, UsageError
+from ._calling import handler_for, is_async
 from ._context import ToolContext
 
 Decision: TypeAlias = Literal["allow", "ask", "deny"]
 Permission: TypeAlias = Decision | Callable[[ToolContext[Any]], Decision | Awaitable[Decision]]
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+S = TypeVar("S")
 
 PERMISSIONS = ("allow", "ask", "deny")
 
@@ -34,12 +51,18 @@ class Body(NamedTuple):
     def parse(self, arguments: str) -> dict[str, Any]:
         """The call's arguments, or a `ToolError` that tells the model what to mend."""
         try:
-            value = _json.loads(arguments)
+            value = _json.loads(arguments, unique_keys=True)
         except ValueError as error:
-            raise ToolError(f"The arguments are not valid JSON: {error}") from None
-        if not isinstance(value, dict):
-            raise ToolError("The arguments must be a JSON object.")
-        return self.structure(value)
+            problem = f"The arguments are not valid JSON: {error}."
+        else:
+            if isinstance(value, dict):
+                return self.structure(value)
+            problem = "The arguments must be a JSON object."
+        # Servers refuse such arguments in a history, so the model will see "{}" in their place.
+        raise ToolError(
+            f"{problem} The tool did not run. The call above may show other arguments, but what"
+            f" you wrote was: {clip(arguments, 500)}"
+        )
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
@@ -112,7 +135,7 @@ class Tool(ToolSpec):
         `function` takes a `ToolContext`, whose `arguments` is the model's JSON object. Checking it
         against the schema is up to the function.
         """
-        blocks = not _is_async(function)
+        blocks = not is_async(function)
         return cls(
             name=name,
             description=description,
@@ -120,7 +143,7 @@ class Tool(ToolSpec):
             concurrent=concurrent,
             timeout=timeout,
             permission=permission,
-            _body=Body(function, _handler(function, blocks), blocks),
+            _body=Body(function, handler_for(function, function, blocks), blocks),
         )
 
     @classmethod
@@ -153,39 +176,40 @@ def size_of(tool: Tool) -> int:
     return tool._size  # noqa: SLF001
 
 
-def _is_async(function: Callable[..., Any]) -> bool:
-    while isinstance(function, functools.partial):
-        function = function.func
-    if not callable(function):
-        raise UsageError(f"a tool is made from a function, not from {function!r}")
-    outermost = (function, type(function).__call__)
-    if any(inspect.isasyncgenfunction(f) or inspect.isgeneratorfunction(f) for f in outermost):
-        raise UsageError(
-            f"{function!r} is a generator. A tool returns its result, and reports what comes"
-            " before that with ToolContext.progress()"
-        )
-    return any(map(inspect.iscoroutinefunction, (*outermost, *map(inspect.unwrap, outermost))))
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class MethodTool(Tool):
+    """What `@tool` makes of a method. Taken from an object, it gives that object's own `Tool`."""
+
+    _bind: Callable[[object, type | None], Body | None] = attrs.field(alias="_bind")
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        if (body := self._bind(instance, owner)) is None:
+            return self
+        public = (field.name for field in attrs.fields(Tool) if not field.name.startswith("_"))
+        return Tool(**{name: getattr(self, name) for name in public}, _body=body)
 
 
-def _handler(call: Callable[[ToolContext[Any]], Any], blocks: bool) -> Callable[..., Any]:
-    return functools.partial(_call_plain, call) if blocks else call
+if TYPE_CHECKING:
 
+    class FunctionTool(Tool, Generic[P, R]):
+        """A `Tool` as type checkers see it when `tool` made it: with its function's signature."""
 
-def _call_plain(handler: Callable[[ToolContext[Any]], Any], context: ToolContext[Any]) -> Any:
-    """A coroutine that nobody runs must not pass for the result of work done."""
-    value = handler(context)
-    if inspect.iscoroutine(value):
-        value.close()
-        raise UsageError(
-            f"tool {context.call.name!r} is a plain function that returned a coroutine, which did"
-            " not run. Make it an `async def`"
-        )
-    return value
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+        @overload
+        def __get__(self, instance: None, owner: Any = None) -> Self: ...
+        @overload
+        def __get__(
+            self: "FunctionTool[Concatenate[S, Q], R]", instance: S, owner: Any = None
+        ) -> "FunctionTool[Q, R]": ...
+        @overload
+        def __get__(self, instance: object, owner: Any = None) -> Tool: ...
+        def __get__(self, instance: object, owner: Any = None) -> Any: ...
 
 
 @overload
 def tool(
-    function: Callable[..., Any],
+    function: Callable[P, R],
     /,
     *,
     name: str | None = None,
@@ -193,7 +217,7 @@ def tool(
     concurrent: bool = False,
     timeout: float | None = None,
     permission: Permission = "allow",
-) -> Tool: ...
+) -> "FunctionTool[P, R]": ...
 @overload
 def tool(
     *,
@@ -202,7 +226,7 @@ def tool(
     concurrent: bool = False,
     timeout: float | None = None,
     permission: Permission = "allow",
-) -> Callable[[Callable[..., Any]], Tool]: ...
+) -> "Callable[[Callable[P, R]], FunctionTool[P, R]]": ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
@@ -212,34 +236,48 @@ def tool(
     concurrent: bool = False,
     timeout: float | None = None,
     permission: Permission = "allow",
-) -> Tool | Callable[[Callable[..., Any]], Tool]:
+) -> Any:
     """Make a `Tool` of a function: `@tool` or `@tool(concurrent=True, ...)`.
 
     The schema comes from the signature, and the descriptions from the docstring. A plain `def`
-    runs in a thread. The options are the attributes of `Tool`.
+    runs in a thread. On a method, `instance.method` is then the tool. The options are the
+    attributes of `Tool`.
     """
 
-    def decorate(function: Callable[..., Any]) -> Tool:
+    options: dict[str, Any] = {
+        "concurrent": concurrent,
+        "timeout": timeout,
+        "permission": permission,
+    }
+
+    def decorate(function: Any) -> Tool:
         # cattrs and the docstring parser are slow to import, and only this needs them.
-        from ._schema.signature import Signature
+        from ._schema.signature import Signature, is_method
 
         if isinstance(function, Tool):
             raise UsageError(f"{function!r} is a tool already")
-        blocks = not _is_async(function)
-        signature = Signature(function)
-        return Tool(
-            name=signature.name if name is None else name,
-            description=signature.description if description is None else description,
-            parameters=signature.schema,
-            concurrent=concurrent,
-            timeout=timeout,
-            permission=permission,
-            _body=Body(
-                function,
-                _handler(signature.call, blocks),
-                blocks=blocks,
-                structure=signature.structure,
-            ),
-        )
+        # A method's signature is read without `self`, so we bind it to a stand-in.
+        unbound = is_method(function)
+        sample = function.__get__(object(), object) if unbound else function
+        blocks = not is_async(sample)
+        signature = Signature(sample)
+
+        def body_for(function: Callable[..., Any]) -> Body:
+            handler = handler_for(function, functools.partial(signature.call, function), blocks)
+            return Body(function, handler, blocks, signature.structure)
+
+        def bind(instance: object, owner: type | None) -> Body | None:
+            if instance is None and not isinstance(function, classmethod):
+                return None
+            return body_for(function.__get__(instance, owner))
+
+        described: dict[str, Any] = {
+            "name": signature.name if name is None else name,
+            "description": signature.description if description is None else description,
+            "parameters": signature.schema,
+        }
+        if unbound:
+            return MethodTool(**options | described, _body=Body(function), _bind=bind)
+        return Tool(**options | described, _body=body_for(function))
 
     return decorate if function is None else decorate(function)

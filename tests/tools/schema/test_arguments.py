@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -16,7 +17,8 @@ import trio
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from trio_agent import ToolError, tool
+from trio_agent import Agent, Conversation, ToolCall, ToolError, Usage, tool
+from trio_agent.testing import ScriptedModel, Turn
 
 from .. import call, call_each
 
@@ -244,3 +246,78 @@ def test_the_schema_and_the_structuring_agree(tools, others):
                 assert result.started == validator.is_valid(value), (take.parameters, value)
 
     trio.run(check)
+
+
+async def test_null_is_the_default_unless_the_type_allows_none():
+    @tool
+    async def search(
+        pet: Cat,
+        limit: int = 5,
+        tag: str = None,  # noqa: RUF013
+        page: int | None = 1,
+        anything: Any = 1,
+    ):
+        return [pet.lives, limit, tag, page, anything]
+
+    nulls = dict.fromkeys(["limit", "tag", "page", "anything"])
+    ran, refused = await call_each(
+        search, [{"pet": {"kind": "cat", "lives": None}} | nulls, {"pet": None, "limt": None}]
+    )
+    assert ran.output == "[9, 5, null, null, null]"
+    assert [line.split(":")[0] for line in refused.output.splitlines()[1:]] == ["- pet", "- limt"]
+
+
+@pytest.mark.parametrize("text", ["", " \n", "null", " null ", "None", "[]", '""', '"{}"', "{ }"])
+async def test_the_ways_to_spell_no_arguments(text):
+    async def count(limit: int = 5):
+        return limit
+
+    assert (await call(tool(count), text)).output == "5"
+    assert "x: missing" in (await call(taking(int)[0], text)).output
+
+
+async def test_an_object_inside_a_json_string_is_unwrapped():
+    take, received = taking(int)
+    await call_each(take, [json.dumps(text) for text in ('{"x": 1}', "[1]", "x")])
+    assert received == [1]
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ('{"x": 1, "x": 2}', '"x" appears more than once'),
+        ('{"x": 1, "\\u0078": 1}', '"x" appears more than once'),
+        ('{"x": [{"a": 1, "a": 2}]}', '"a" appears more than once'),
+        (json.dumps('{"x": 1, "x": 2}'), "appears more than once"),
+        ('{"x": 1}{"x": 2}', "Extra data"),
+        ("{'x': 1}", "not valid JSON"),
+        ("[1]", "must be a JSON object"),
+    ],
+)
+async def test_an_error_quotes_arguments_that_the_history_cannot_show(text, told):
+    take, received = taking(Any)
+    result = await call(take, text)
+    assert (result.status, result.started, received) == ("error", False, [])
+    assert told in result.output
+    assert result.output.endswith(json.loads(text) if text[0] == '"' else text)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "tokens", "runs"),
+    [
+        ("purge", "{}", 9, False),
+        ("purge", "", 10, False),
+        ("purge", "null", 9, False),
+        ("purge", "{}", 8, True),
+        ("purge", '{"days": 1}', 9, True),
+        ("ping", "{}", 9, True),
+    ],
+)
+async def test_empty_arguments_at_the_token_limit_were_probably_cut(name, arguments, tokens, runs):
+    async def purge(days: int = 0): ...
+    async def ping(): ...
+
+    turn = Turn(calls=[ToolCall("a", name, arguments)], usage=Usage(output_tokens=tokens))
+    agent = Agent(ScriptedModel([turn, Turn()]), tools=[purge, ping], max_output_tokens=9)
+    result = await agent.run("Go", conversation := Conversation())
+    assert (conversation.tool_results["a"].started, result.truncated) == (runs, not runs)

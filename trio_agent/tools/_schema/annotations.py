@@ -1,5 +1,6 @@
 """From an annotation to its `Shape`, or to the reason why it has none."""
 
+import contextlib
 import dataclasses
 import enum
 import inspect
@@ -7,6 +8,7 @@ import json
 import math
 import types
 import typing
+import warnings
 from collections import abc
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ForwardRef, Literal, get_args, get_origin
@@ -17,20 +19,25 @@ from ..._text import describe
 from ...errors import UsageError
 from .._context import ToolContext
 from .docstrings import Docs, read_docstring
-from .scopes import Scope, annotations_of
+from .foreign import foreign_shape, has_hook, is_field_info, is_model
+from .metadata import Metadata, default_of
+from .scopes import Scope, annotations_of, frames_to_the_user
 from .shapes import (
     ANY,
     JSON_TYPES,
     SCALARS,
     STRING,
     Array,
+    Constrained,
     Described,
     Field,
+    Foreign,
     Map,
     OneOf,
     Record,
     Recursive,
     Row,
+    Rule,
     Scalar,
     Shape,
     bare,
@@ -60,7 +67,7 @@ def is_alias(annotation: object) -> bool:
 
 
 class Reader:
-    """Reads the annotations of one schema, in which each recursive type is to appear once."""
+    """Owns the shapes read so far for one schema, where each recursive type is to appear once."""
 
     def __init__(self) -> None:
         self._subject = ""
@@ -71,18 +78,37 @@ class Reader:
         self._keep: list[object] = []
 
     def read(self, annotation: object, scope: Scope, subject: str) -> Shape:
+        with self._reading(subject):
+            return self._read(annotation, scope)
+
+    def read_parameter(
+        self, parameter: inspect.Parameter, description: str, scope: Scope, subject: str
+    ) -> Field:
+        name, default = parameter.name, parameter.default
+        with self._reading(subject):
+            field = self._field(name, parameter.annotation, default is MISSING, default, scope)
+        return field._replace(description=description)
+
+    @contextlib.contextmanager
+    def _reading(self, subject: str) -> Iterator[None]:
         self._subject = subject
         try:
-            shape = self._read(annotation, scope)
+            yield
             for each in self._named.values():
                 kinds(each)  # Never ends for `type A = A | int`.
         except RecursionError:
             raise UsageError(f"{subject}: its type expands without end") from None
-        return shape
 
     def _refuse(self, reason: str) -> UsageError:
-        where = f", field {'.'.join(self._path)!r}" if self._path else ""
-        return UsageError(f"{self._subject}{where}: {reason}")
+        return UsageError(f"{self._where}: {reason}")
+
+    @property
+    def _where(self) -> str:
+        return self._subject + (f", field {'.'.join(self._path)!r}" if self._path else "")
+
+    def _warn_unenforced(self, item: object) -> None:
+        message = f"{self._where}: {item!r} cannot be enforced, so any value gets past it"
+        warnings.warn(message, stacklevel=frames_to_the_user())
 
     def _evaluate(self, get: Callable[[], Any], name: object) -> Any:
         try:
@@ -114,19 +140,19 @@ class Reader:
 
         origin, args = get_origin(annotation) or annotation, get_args(annotation)
         if origin is Annotated:
-            shape = self._read(args[0], scope)
-            texts = [arg for arg in args[1:] if isinstance(arg, str)]
-            return Described(shape, texts[-1]) if texts else shape
+            return self._annotated(args[0], args[1:], scope)
         if args and getattr(origin, "_name", None) in _QUALIFIERS:
             return self._read(args[0], scope)
         if args and origin is Literal:
             return self._choice(args)
         if args and origin in UNIONS:
-            return OneOf(tuple(self._read(arg, scope) for arg in args))
+            return self._union(annotation, args, scope)
         if origin is ToolContext:
             raise self._refuse("a ToolContext can only be a parameter of its own")
         if is_alias(origin):
             return self._generic(origin, args, scope, self._alias)
+        if is_model(origin):
+            return self._foreign(annotation)
         if isinstance(origin, type):
             if origin is tuple or origin in _ARRAYS or origin in _MAPS:
                 return self._collection(annotation, origin, args, scope)
@@ -134,10 +160,64 @@ class Reader:
                 return _described(self._choice(tuple(origin)), _docs(origin).description)
             if attrs.has(origin) or dataclasses.is_dataclass(origin) or _is_typed_dict(origin):
                 return self._generic(origin, args, scope, self._record)
+            if has_hook(origin):
+                return self._foreign(annotation)
         raise self._refuse(
             f"a model cannot write {inspect.formatannotation(annotation)} in JSON. Use JSON's"
-            " types, literals, enums, dates, paths, attrs classes, dataclasses or TypedDicts"
+            " types, literals, enums, dates, paths, attrs classes, dataclasses, TypedDicts or"
+            " pydantic models"
         )
+
+    def _foreign(self, annotation: object) -> Shape:
+        try:
+            return foreign_shape(annotation)
+        except Exception as error:
+            name = inspect.formatannotation(annotation)
+            raise self._refuse(f"pydantic has no JSON schema for {name}: {error}") from error
+
+    def _union(self, annotation: object, args: tuple[Any, ...], scope: Scope) -> Shape:
+        options = tuple(self._read(arg, scope) for arg in args)
+        # A pydantic model ignores keys that it does not know. So the first option that fits could
+        # be one that drops half the value, and pydantic has to choose the best.
+        if sum(isinstance(bare(each), Foreign) for each in options if not _is_open(each)) > 1:
+            with contextlib.suppress(Exception):
+                return foreign_shape(annotation)
+        return OneOf(options)
+
+    def _annotated(self, annotation: object, items: tuple[object, ...], scope: Scope) -> Shape:
+        metadata = Metadata(items)
+        if metadata.for_pydantic:
+            # It fails if the type is one that only we can read, such as an attrs class.
+            with contextlib.suppress(Exception):
+                whole = Annotated[scope.evaluate(annotation), *metadata.items]  # type: ignore
+                return _described(foreign_shape(whole), metadata.description)
+        shape = self._read(annotation, scope)
+        for item in metadata.beyond_us:
+            self._warn_unenforced(item)
+        for item, rules in metadata.rules:
+            if constrained := _constrain(shape, rules):
+                shape = constrained
+            else:
+                self._warn_unenforced(item)
+        return _described(shape, metadata.description)
+
+    def _field(
+        self, name: str, annotation: object, required: bool, default: object, scope: Scope
+    ) -> Field:
+        """pydantic's `Field()` may stand as the default or in `Annotated`, and hold a default."""
+        if annotation is MISSING:
+            raise self._refuse("it has no type annotation")
+        evaluated = self._evaluate(lambda: scope.evaluate(annotation), annotation)
+        base, *items = get_args(evaluated) if get_origin(evaluated) is Annotated else [annotation]
+        if is_field_info(default):
+            items.append(default)
+            required, default = True, ...
+        shape = self._annotated(base, tuple(items), scope) if items else self._read(base, scope)
+        for info in filter(is_field_info, reversed(items)) if required else ():
+            shown, make_default = default_of(info)
+            if make_default is not None:
+                return Field(name, shape, False, default=shown, make_default=make_default)
+        return Field(name, shape, required, default=default)
 
     def _forward(self, reference: str | ForwardRef, scope: Scope) -> Shape:
         text = reference if isinstance(reference, str) else reference.__forward_arg__
@@ -231,11 +311,11 @@ class Reader:
                 raise self._refuse("a key cannot hold quotes, backslashes or control characters")
             owner = next((base for base in cls.__mro__ if name in annotations_of(base)), cls)
             field_scope = scope._replace(owner=owner)
-            shape = self._read(annotation, field_scope)
-            if _is_typed_dict(cls):
-                required = _is_required(annotation, field_scope, required)
+            field = self._field(key, annotation, required, default, field_scope)
+            if _is_typed_dict(cls) and field.make_default is None:
+                field = field._replace(required=_is_required(annotation, field_scope, required))
             description = docs.fields.get(key) or docs.fields.get(name, "")
-            fields.append(Field(key, shape, required, description, default))
+            fields.append(field._replace(description=description))
             self._path.pop()
         return _described(Record(tuple(fields), cls), docs.description)
 
@@ -246,6 +326,21 @@ def is_json_scalar(value: object) -> bool:
 
 def _described(shape: Shape, description: str) -> Shape:
     return Described(shape, description) if description else shape
+
+
+def _constrain(shape: Shape, rules: list[Rule]) -> Shape | None:
+    """`shape` with those of a constraint's `rules` that apply to it. None if none does."""
+    if isinstance(shape, Described):
+        inner = _constrain(shape.shape, rules)
+        return inner and shape._replace(shape=inner)
+    if isinstance(shape, OneOf):  # `int | None` with a minimum still takes None.
+        options = [_constrain(option, rules) for option in shape.options]
+        if not any(options):
+            return None
+        return OneOf(tuple(new or old for new, old in zip(options, shape.options, strict=True)))
+    if not _is_open(shape):
+        rules = [rule for rule in rules if set(rule.kinds) & set(kinds(shape))]
+    return Constrained(shape, tuple(rules)) if rules else None
 
 
 def _docs(cls: type) -> Docs:
@@ -296,7 +391,7 @@ def _is_required(annotation: object, scope: Scope, otherwise: bool) -> bool:
 
 def _is_open(shape: Shape) -> bool:
     """Whether too little of `shape` has been read yet to tell what kind it is."""
-    if isinstance(shape, Described | Recursive):
+    if isinstance(shape, Described | Constrained | Recursive):
         return not hasattr(shape, "shape") or _is_open(shape.shape)
     return isinstance(shape, OneOf) and any(map(_is_open, shape.options))
 

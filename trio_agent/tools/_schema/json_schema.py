@@ -5,17 +5,21 @@ import enum
 from typing import Any
 
 from .annotations import is_json_scalar
+from .foreign import replace_references
 from .shapes import (
     ANY,
     STRING,
     Array,
+    Constrained,
     Described,
     Field,
+    Foreign,
     Map,
     OneOf,
     Record,
     Recursive,
     Row,
+    Rule,
     Scalar,
     Shape,
 )
@@ -42,7 +46,14 @@ class _Writer:
             case Scalar():
                 return copy.deepcopy(shape.schema)
             case Described():
-                return self.write(shape.shape) | {"description": shape.description}
+                return _described(self.write(shape.shape), shape.shape, shape.description)
+            case Constrained():
+                schema = self.write(shape.shape)
+                for rule in shape.rules:
+                    _add_rule(schema, rule)
+                return schema
+            case Foreign():
+                return self._foreign(shape)
             case Recursive():
                 return {"$ref": f"#/$defs/{self._define(shape)}"}
             case OneOf():
@@ -76,17 +87,63 @@ class _Writer:
     def _field(self, field: Field) -> dict[str, Any]:
         schema = self.write(field.shape)
         if field.description:
-            schema["description"] = field.description
+            schema = _described(schema, field.shape, field.description)
         default = field.default.value if isinstance(field.default, enum.Enum) else field.default
         if is_json_scalar(default):
             schema["default"] = default
         return schema
 
+    def _foreign(self, shape: Foreign) -> dict[str, Any]:
+        """Its definitions join ours. If their names are taken by others, they get longer ones."""
+        suffix = ""
+
+        def renamed(node: Any) -> Any:
+            return replace_references(node, lambda name: {"$ref": f"#/$defs/{name}{suffix}"})
+
+        def is_taken(name: str, definition: Any) -> bool:
+            return (
+                name in self._names.values() or self.definitions.get(name, definition) != definition
+            )
+
+        while any(is_taken(n + suffix, renamed(d)) for n, d in shape.definitions.items()):
+            suffix += "_"
+        self.definitions |= {name + suffix: renamed(d) for name, d in shape.definitions.items()}
+        schema: dict[str, Any] = renamed(shape.schema)
+        return schema
+
     def _define(self, shape: Recursive) -> str:
         if shape not in self._names:
             name = shape.name
-            while name in self._names.values():
+            while name in self._names.values() or name in self.definitions:
                 name += "_"
             self._names[shape] = name
             self.definitions[name] = self.write(shape.shape)
         return self._names[shape]
+
+
+def _add_rule(schema: dict[str, Any], rule: Rule) -> None:
+    for keyword, value in rule.schema.items():
+        if keyword not in schema:
+            schema[keyword] = value
+        elif keyword.lower().endswith("minimum") or keyword.startswith("min"):
+            schema[keyword] = max(schema[keyword], value)
+        elif keyword.lower().endswith("maximum") or keyword.startswith("max"):
+            schema[keyword] = min(schema[keyword], value)
+        else:
+            schema.setdefault("allOf", []).append({keyword: value})
+    if not rule.schema:
+        schema["description"] = f"{schema.get('description', '')} {_in_words(rule)}".lstrip()
+
+
+def _in_words(rule: Rule) -> str:
+    return f"It must be {rule.expected}."
+
+
+def _described(schema: dict[str, Any], shape: Shape, description: str) -> dict[str, Any]:
+    """An outer description replaces an inner one, but keeps the rules that have only words."""
+    words: list[str] = []
+    while isinstance(shape, Described | Constrained):
+        if isinstance(shape, Constrained):
+            words[:0] = (_in_words(rule) for rule in shape.rules if not rule.schema)
+        shape = shape.shape
+    return schema | {"description": " ".join([description, *words])}

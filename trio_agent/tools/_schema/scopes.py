@@ -54,14 +54,32 @@ def _local_names(owner: Any) -> dict[str, Any]:
     if inspect.ismethod(owner):
         for cls in reversed(type(owner.__self__).__mro__):
             names.update((k, v) for k, v in vars(cls).items() if isinstance(v, type))
-    frame = inspect.currentframe() if "<locals>" in qualname else None
+    frame = inspect.currentframe() if "." in qualname else None
     while frame:
-        if frame.f_globals.get("__name__") == owner.__module__ and qualname.startswith(
-            f"{frame.f_code.co_qualname}.<locals>."
-        ):
-            names = {**frame.f_locals, **names}
+        if frame.f_globals.get("__name__") == owner.__module__:
+            if qualname.startswith(f"{frame.f_code.co_qualname}.<locals>."):
+                names = {**frame.f_locals, **names}
+            elif qualname.rpartition(".")[0] == frame.f_code.co_qualname:  # A class's body.
+                names |= {k: v for k, v in frame.f_locals.items() if isinstance(v, type)}
         frame = frame.f_back
     return names
+
+
+def is_in_running_class_body(function: Any) -> bool:
+    """Whether `function` belongs to a class whose `class` statement has yet to finish."""
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    frame = inspect.currentframe() if owner else None
+    while frame and frame.f_code.co_qualname != owner:
+        frame = frame.f_back
+    return frame is not None
+
+
+def frames_to_the_user() -> int:
+    """The `stacklevel` at which our caller's warning points to the user's own code."""
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").startswith(("trio_agent.", "attr")):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def signature_of(function: Any) -> inspect.Signature:

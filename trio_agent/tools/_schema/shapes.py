@@ -50,7 +50,8 @@ class Field(NamedTuple):
     shape: "Shape"
     required: bool
     description: str = ""
-    default: object = ...  # Only shown to the model. Whoever declared it applies it.
+    default: object = ...  # Only shown to the model. Whoever declared it applies it,
+    make_default: Callable[[], object] | None = None  # unless that is pydantic's Field().
 
 
 class Record(NamedTuple):
@@ -65,6 +66,33 @@ class Described(NamedTuple):
     description: str
 
 
+class Rule(NamedTuple):
+    """A constraint on values of some `kinds`.
+
+    `test` is given the value as it was written in JSON, and as it was structured. If `schema` is
+    empty, JSON schema has no keyword for the rule, and the description gets the words.
+    """
+
+    kinds: tuple[type, ...]
+    expected: str
+    schema: dict[str, Any]
+    test: Callable[[Any, Any], object]
+
+
+class Constrained(NamedTuple):
+    shape: "Shape"
+    rules: tuple[Rule, ...]
+
+
+class Foreign(NamedTuple):
+    """A type that brings its own schema and validation. `definitions` are those of the schema."""
+
+    kinds: tuple[type, ...]
+    schema: dict[str, Any]
+    definitions: dict[str, Any]
+    validate: Callable[[Any], object]
+
+
 class Recursive:
     """A shape that contains itself."""
 
@@ -74,19 +102,21 @@ class Recursive:
         self.name = name
 
 
-Shape: TypeAlias = Scalar | Array | Row | Map | OneOf | Record | Described | Recursive
+Shape: TypeAlias = (
+    Scalar | Array | Row | Map | OneOf | Record | Foreign | Described | Constrained | Recursive
+)
 
 JSON_TYPES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
 
 
-def bare(shape: Shape) -> Scalar | Array | Row | Map | OneOf | Record:
-    return bare(shape.shape) if isinstance(shape, Described | Recursive) else shape
+def bare(shape: Shape) -> Scalar | Array | Row | Map | OneOf | Record | Foreign:
+    return bare(shape.shape) if isinstance(shape, Described | Constrained | Recursive) else shape
 
 
 def kinds(shape: Shape) -> tuple[type, ...]:
     """The types of JSON value that `shape` may take."""
     match shape := bare(shape):
-        case Scalar():
+        case Scalar() | Foreign():
             return shape.kinds
         case OneOf():
             return tuple(dict.fromkeys(kind for option in shape.options for kind in kinds(option)))

@@ -8,11 +8,11 @@ from typing import Annotated, Any, ForwardRef, get_args, get_origin
 
 from ...errors import UsageError
 from .._context import ToolContext
-from .annotations import MISSING, UNIONS, Reader, is_alias
+from .annotations import UNIONS, Reader, is_alias
 from .docstrings import read_docstring
 from .json_schema import schema_of
-from .scopes import Scope, signature_of
-from .shapes import Field, Record
+from .scopes import Scope, is_in_running_class_body, signature_of
+from .shapes import Record
 from .structure import structurer
 
 
@@ -28,7 +28,6 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         layers = _layers(function)
-        self._function = function
         self.name = _name(layers)
         self.description, descriptions = read_docstring(_docstring(layers))
         self._context_names: list[str] = []
@@ -54,21 +53,29 @@ class Signature:
             if _is_context(parameter.annotation, scope):
                 self._context_names.append(name)
             else:
-                shape = reader.read(parameter.annotation, scope, subject)
-                default = parameter.default
-                fields.append(
-                    Field(name, shape, default is MISSING, descriptions.get(name, ""), default)
-                )
+                description = descriptions.get(name, "")
+                fields.append(reader.read_parameter(parameter, description, scope, subject))
 
         record = Record(tuple(fields))
         self.schema = schema_of(record)
         self.structure = structurer(record, "The tool did not run: its arguments are wrong.")
 
-    def call(self, context: ToolContext[Any]) -> Any:
-        """Call the function. For an async one, this returns its coroutine."""
+    def call(self, function: Callable[..., Any], context: ToolContext[Any]) -> Any:
+        """Call `function`, which has this signature. If it is async, this returns its coroutine."""
         keywords = context.arguments | dict.fromkeys(self._context_names, context)
         positional = [keywords.pop(each.name, each.default) for each in self._positional]
-        return self._function(*positional, **keywords)
+        return function(*positional, **keywords)
+
+
+def is_method(function: Any) -> bool:
+    """Whether `@tool` stands on a method, which has yet to be bound to an object or a class."""
+    if isinstance(function, classmethod):
+        return True
+    if not hasattr(type(function), "__get__") or isinstance(function, staticmethod):
+        return False
+    if inspect.ismethod(function) or not is_in_running_class_body(inspect.unwrap(function)):
+        return False
+    return next(iter(_parameters(function, function.__name__)), "") in ("self", "cls")
 
 
 def _layers(function: Any) -> list[Any]:

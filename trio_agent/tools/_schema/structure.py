@@ -9,6 +9,7 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
@@ -17,10 +18,34 @@ from cattrs.gen import make_dict_structure_fn_from_attrs, override
 
 from ..._text import clip, describe
 from ...errors import ToolError
-from .shapes import Array, Map, OneOf, Record, Recursive, Row, Scalar, Shape, bare, kinds
+from .shapes import (
+    Array,
+    Constrained,
+    Foreign,
+    Map,
+    OneOf,
+    Record,
+    Recursive,
+    Row,
+    Rule,
+    Scalar,
+    Shape,
+    bare,
+    kinds,
+)
 
 # As in cattrs, a hook also takes the type. These have no use for it.
 Hook: TypeAlias = Callable[[Any, Any], Any]
+
+
+_NAMES = {
+    type(None): "null",
+    bool: "true or false",
+    int: "a number",
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+}
 
 
 class _Problem(NamedTuple):
@@ -34,6 +59,10 @@ class _Invalid(Exception):
 
     def under(self, step: str | int) -> list[_Problem]:
         return [_Problem((step, *path), text) for path, text in self.problems]
+
+
+class _Mismatch(_Invalid):
+    """The value is not even of the right type."""
 
 
 # What each union made of each value. Without it, a recursive union takes exponential time.
@@ -83,6 +112,10 @@ class _Hooks:
                 return _one_of(shape, [self.make(option) for option in shape.options])
             case Record():
                 return _record(shape, [self.make(field.shape) for field in shape.fields])
+            case Constrained():
+                return _constrained(shape, self.make(shape.shape))
+            case Foreign():
+                return _foreign(shape)
             case Recursive():
                 hooks = self._recursive
                 if shape not in hooks:
@@ -103,6 +136,40 @@ def _scalar(shape: Scalar) -> Hook:
             except ValueError:
                 pass
         raise _mismatch(shape, value)
+
+    return hook
+
+
+def _constrained(shape: Constrained, inner: Hook) -> Hook:
+    def applies(rule: Rule, written: object, value: object) -> bool:
+        # A Decimal is a number, even if it was written as a string.
+        return type(written) in rule.kinds or (int in rule.kinds and type(value) is Decimal)
+
+    def hook(written: Any, _: object) -> Any:
+        value = inner(written, None)
+        for rule in shape.rules:
+            try:
+                holds = not applies(rule, written, value) or bool(rule.test(written, value))
+                why = ""
+            except Exception as error:  # Such as a time with a zone, beside a bound without one.
+                holds, why = False, f" ({describe(error)})"
+            if not holds:
+                raise _invalid(f"expected {rule.expected}, got {_show(written)}{why}")
+        return value
+
+    return hook
+
+
+def _foreign(shape: Foreign) -> Hook:
+    def hook(value: Any, _: object) -> Any:
+        if type(value) not in shape.kinds:
+            raise _mismatch(shape, value)
+        try:
+            return shape.validate(value)
+        except Exception as error:
+            if type(error).__name__ != "ValidationError" or not hasattr(error, "errors"):
+                raise _as_invalid(error) from None
+            raise _Invalid([_Problem(tuple(e["loc"]), e["msg"]) for e in error.errors()]) from None
 
     return hook
 
@@ -172,13 +239,14 @@ def _one_of(shape: OneOf, hooks: list[Hook]) -> Hook:
         candidates[kind] = sorted(fitting, key=lambda pair: kinds(pair[0])[0] is other)
 
     def attempt(value: Any) -> object:
-        failures = []
+        failures, of_its_type = [], False
         for option, hook in candidates.get(type(value), ()):
             try:
                 return hook(value, None)
             except _Invalid as error:
                 failures.append((_distance(option, value), error.problems))
-        if not failures or not isinstance(value, list | dict):
+                of_its_type |= not isinstance(error, _Mismatch)
+        if not failures or not (of_its_type or isinstance(value, list | dict)):
             return _mismatch(shape, value)
         nearest = min(distance for distance, _ in failures)
         reports = [problems for distance, problems in failures if distance == nearest]
@@ -245,6 +313,14 @@ def _record(shape: Record, hooks: list[Hook]) -> Hook:
         **overrides,
     )
 
+    # Models write null for "not given". Unless the type allows None, it can mean nothing else.
+    null_is_default = {
+        field.name
+        for field in shape.fields
+        if not field.required and type(None) not in kinds(field.shape)
+    }
+    defaults_to_make = [(f.name, f.make_default) for f in shape.fields if f.make_default]
+
     def explain(group: cattrs.ClassValidationError, value: dict[str, Any]) -> Iterator[_Problem]:
         for error, note in group.group_exceptions()[0]:
             field = fields[note.name]
@@ -259,11 +335,16 @@ def _record(shape: Record, hooks: list[Hook]) -> Hook:
     def hook(value: Any, _: object) -> Any:
         if type(value) is not dict:
             raise _mismatch(shape, value)
+        if None in value.values():
+            value = {k: v for k, v in value.items() if v is not None or k not in null_is_default}
         try:
             arguments = keywords(value, dict)
         except cattrs.ClassValidationError as group:
             raise _Invalid(list(explain(group, value))) from None
         try:
+            for name, make_default in defaults_to_make:
+                if name not in arguments:
+                    arguments[name] = make_default()
             return shape.build(**arguments)
         except Exception as error:
             raise _as_invalid(error) from None
@@ -276,7 +357,7 @@ def _invalid(text: str) -> _Invalid:
 
 
 def _mismatch(shape: Shape, value: object) -> _Invalid:
-    return _invalid(f"expected {_expected(shape)}, got {_show(value)}")
+    return _Mismatch([_Problem((), f"expected {_expected(shape)}, got {_show(value)}")])
 
 
 def _as_invalid(error: Exception) -> _Invalid:
@@ -294,6 +375,8 @@ def _expected(shape: Shape) -> str:
             return shape.expected
         case OneOf():
             return " or ".join(dict.fromkeys(map(_expected, shape.options)))
+        case Foreign():
+            return " or ".join(_NAMES[kind] for kind in shape.kinds if kind is not float)
         case Array():
             return "an array"
         case Row():
