@@ -181,3 +181,77 @@ async def test_an_error_body_that_never_ends_still_gives_its_status(autojump_clo
     caught = await failure(httpx.Response(429, content=pieces([b"slow down", 10**6])))
     assert isinstance(caught, RateLimited)
     assert "slow down" in str(caught)
+
+
+OVERFLOWS = [
+    "Input is too long for requested model.",
+    "Invalid request: Your request exceeded model token limit: 8 (requested: 9)",
+    "Prompt exceeds max length",
+    "Range of input length should be [1, 8]",
+    "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8.",
+    "Input validation error: `inputs` must have less than 8 tokens. Given: 9",
+    "Please reduce the length of the messages or completion.",
+    "This model's maximum prompt length is 8 but the request contains 9 tokens.",
+    "The input (9 tokens) is longer than the model can take (8 tokens).",
+    "prompt token count of 9 exceeds the limit of 8",
+    "Prompt contains 9 tokens, too large for model with 8 maximum",
+    "Trying to keep the first 9 tokens when context overflows.",
+    "Input tokens exceed the configured limit of 8 tokens.",
+    "too many tokens: total number of tokens in the prompt cannot exceed 8",
+    "Requested token count exceeds the model's limit. You requested a total of 9 tokens",
+    "The conversation is too long.",
+]
+OTHER_LIMITS = [
+    "Request too large for m on tokens per minute (TPM): Limit 8, Requested 9.",
+    "This request would exceed your rate limit of 8 input tokens per minute.",
+    "Too many tokens, please wait before trying again.",
+    "This request requires more credits, or fewer max_tokens.",
+    "max_tokens: 9 > 8, which is the maximum allowed number of output tokens",
+    "Invalid request: max_tokens is too large: 9. This model supports at most 8 completion tokens.",
+    "The request's max_completion_tokens must be less than or equal to 8",
+    "Invalid 'input[3].call_id': string too long. Expected a string with maximum length 64.",
+    "Invalid 'messages': array too long. Expected an array with maximum length 8.",
+    "messages.1.content.0.image.source.base64: image exceeds 5 MB maximum",
+    "Request exceeds the maximum allowed number of bytes.",
+    "context deadline exceeded",
+    "The request took too long.",
+    "The model no longer exists. Send the request to another, with more than 0 parameters.",
+]
+
+
+@pytest.mark.parametrize("status", [400, 413, 422, 429, 500])
+async def test_an_overflow_is_known_by_what_it_says(status):
+    async def overflows(message):
+        body = error(message, type="invalid_request_error")
+        return isinstance(await failure(httpx.Response(status, json=body)), ContextOverflow)
+
+    assert [
+        message for message in OVERFLOWS + OTHER_LIMITS if await overflows(message)
+    ] == OVERFLOWS
+
+
+@pytest.mark.parametrize(
+    ("body", "retryable"),
+    [
+        (error(details={"error_code": "enforced_spend_limit_reached"}), False),
+        (error("You have reached your API usage limits"), False),
+        (error("Budget has been exceeded! Current cost: 9", type="budget_exceeded"), False),
+        (error("Insufficient balance. Please recharge."), False),
+        (error("Your team has used all available credits."), False),
+        (error(code="billing_hard_limit_reached"), False),
+        (error("Rate limit reached. Add a payment method at /account/billing."), True),
+        (error("You exceeded your current quota, check your billing details. Retry in 9s."), True),
+    ],
+)
+async def test_a_spent_budget_is_not_retried(body, retryable):
+    for answer in (httpx.Response(429, json=body), sse({"status_code": 429, **body})):
+        caught = await failure(answer)
+        assert (type(caught), caught.retryable) == (RateLimited, retryable)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("line", [json.dumps(error()), '{"code": 400, "message": "why"}', "why"])
+@pytest.mark.parametrize("end", [b"\n", b"\r\n\r\n", b"\n\ndata: [DONE]\n\n"])
+async def test_a_line_that_begins_with_error(kind, line, end):
+    body = sse(*saying(kind, "So far")[:2]) + b"error: " + line.encode() + end
+    assert str(await failure(body, kind=kind)).endswith("reported an error: why")

@@ -14,10 +14,30 @@ from ..errors import AuthenticationFailed, ContextOverflow, ModelError, RateLimi
 
 MAX_ERROR_BYTES = 64 * 1024  # How much of an error's body is read.
 
-_OVERFLOW = re.compile(
-    r"context[_ ]length|context (window|limit)|context[_ ]size|prompt (is )?too long"
-    r"|too_many_prompt_tokens|input token count.{0,40}exceeds|maximum prompt length",
-    re.IGNORECASE,
+# Servers word an overflow in dozens of ways. Some name the context window outright. The others say
+# that the input, measured in tokens or by its length, is too much.
+_NAMES_THE_WINDOW = r"context[_ -](length|window|limit|size)|too_many_prompt_tokens"
+_THE_INPUT = (
+    r"\b(context|prompts?|inputs?|messages?|conversation|history|request(?!:)|sequence|total)\b"
+)
+_ITS_LENGTH = (
+    r"token|length|\bis (too long|longer)|(prompt|input|context).{0,20}too (long|large|big)"
+)
+_IS_TOO_MUCH = (
+    r"exceed|too (long|large|big|many)|(longer|larger|greater|more|less|fewer) than|over(flow| the)"
+    r"|must be (<|at most)|should be \[|\d > \d|reduce|not fit|maximum prompt length"
+)
+# These use the same words: for a rate, for money, for one file, or for one field of the request.
+_OTHER_LIMITS = (
+    r"per[ -](second|min|hour|day)|\b[tr]p[md]\b|rate.?limit|quota|throttl|credit|balance|afford"
+    r"|image|\bpdf\b|\bfile\b|(string|array) too long|\[\d+\]|\.\d+\.|\btools?\b|header"
+)
+_ONLY_THE_OUTPUT = r"max_?(output_|completion_|new_)?tokens\W* (is|must|should|exceeds|cannot|\d)"
+_COUNTS_THE_INPUT = r"(input|prompt)s?\W* tokens"
+# Waiting does not bring money back.
+_BUDGET_SPENT = (
+    r"insufficient[_ ](quota|balance|credit|fund)|spend(ing)?[_ ](limit|cap)|budget|usage[_ ]limit"
+    r"|credit balance|credits are depleted|(out of|all available) credits|billing_[a-z]|monthly"
 )
 _BAD_KEY = re.compile(
     r"(invalid|incorrect)[_ ]api[_ ]key|api[_ ]key (is )?not valid", re.IGNORECASE
@@ -83,6 +103,8 @@ def _explain(payload: Any) -> tuple[str, list[str]]:
         if not isinstance(payload, dict):
             break
         labels += (str(payload[key]) for key in ("code", "type", "status_code") if payload.get(key))
+        if isinstance(details := payload.get("details"), dict) and details.get("error_code"):
+            labels.append(str(details["error_code"]))
         inner = payload.get("error") or payload.get("message") or payload.get("detail")
         if not isinstance(inner, str | dict | list) or not inner:
             break
@@ -100,11 +122,23 @@ def _classify(message: str, labels: list[str], status: int) -> ModelError:
     everything = " ".join([message, *labels])
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(everything)):
         return AuthenticationFailed(message)
-    if _OVERFLOW.search(everything):  # Servers report it as 400, 429 and 500.
+    # Servers report an overflow as 400, 413, 422, 429 and 500.
+    if _says(_NAMES_THE_WINDOW, everything) or _says_input_is_too_long(message):
         return ContextOverflow(message)
     if status == 429:
-        return RateLimited(message, retryable="insufficient_quota" not in labels)
+        return RateLimited(message, retryable=not _says(_BUDGET_SPENT, everything))
     return ModelError(message, retryable=status in (408, 409) or status >= 500)
+
+
+def _says(pattern: str, text: str) -> bool:
+    return re.search(pattern, text, re.IGNORECASE) is not None
+
+
+def _says_input_is_too_long(message: str) -> bool:
+    if _says(_ONLY_THE_OUTPUT, message) and not _says(_COUNTS_THE_INPUT, message):
+        return False
+    wanted = (_THE_INPUT, _ITS_LENGTH, _IS_TOO_MUCH)
+    return all(_says(each, message) for each in wanted) and not _says(_OTHER_LIMITS, message)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

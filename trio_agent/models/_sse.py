@@ -52,6 +52,8 @@ class SSEReader:
                 field, _, value = line.partition(b":")
                 if field == b"data":
                     self._data += value.removeprefix(b" ") + b"\n"
+                elif field == b"error":  # No standard has it, but llama.cpp's server has sent it.
+                    events.append((field, value.strip().decode(errors="replace")))
                 elif field == b"event":
                     self._name = value.removeprefix(b" ")
                 continue

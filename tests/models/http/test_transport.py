@@ -5,6 +5,8 @@ import gc
 import gzip
 import itertools
 import ssl
+import tracemalloc
+import zlib
 
 import httpx
 import pytest
@@ -14,8 +16,10 @@ import trustme
 from trio_agent import Agent, Conversation, ModelError, Usage
 from trio_agent.errors import StreamTruncated, UsageError
 from trio_agent.models import OpenAIChat
+from trio_agent.testing import check_promises, sweep
 
-from ..support import HEAD, HELLO, Exchange, Loopback, chunked, delta, sse
+from ...support import Seen
+from ..support import HEAD, HELLO, Exchange, Loopback, Mock, chunked, delta, pieces, sse
 
 
 @pytest.fixture(scope="module")
@@ -166,3 +170,70 @@ async def test_proxies_from_the_environment(nursery, monkeypatch):
     with pytest.raises(UsageError, match="proxy") as caught:
         await Agent(OpenAIChat("m", base_url=server.url)).run("hi")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "direct"),
+    [("127.0.0.0/8", True), ("a.test, ::1/128, 127.0.0.9/24", True), ("127.1.0.0/16,x/y", False)],
+)
+async def test_a_range_of_addresses_in_no_proxy(no_proxy, direct, nursery, monkeypatch):
+    proxy, server = await Loopback().start(nursery), await Loopback().start(nursery)
+    monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{proxy.port}")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    await Agent(OpenAIChat("m", base_url=server.url)).run("hi")
+    assert (len(server.heads), len(proxy.heads)) == (direct, not direct)
+
+
+def compressed(status, coding, *body):
+    return httpx.Response(status, headers={"content-encoding": coding}, content=pieces(body))
+
+
+@pytest.mark.parametrize(
+    ("coding", "compress"),
+    [
+        ("GZIP", gzip.compress),
+        ("gzip", lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:])),
+        ("deflate", zlib.compress),
+        ("deflate", lambda data: zlib.compress(data, wbits=-15)),
+        ("deflate, identity, gzip", lambda data: gzip.compress(zlib.compress(data))),
+        ("none", bytes),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 10**6])
+async def test_each_compression_in_any_split(coding, compress, size):
+    body = compress(sse(delta(content="x" * 200_000)) + HELLO if size > 1 else HELLO)
+    split = [body[at : at + size] for at in range(0, len(body), size)]
+    result = await Agent(Mock(compressed(200, coding, *split)).model).run("hi")
+    assert result.text == "x" * 200_000 * (size > 1) + "Hello"
+
+
+@pytest.mark.parametrize("status", [200, 500])
+async def test_bounds_apply_as_a_body_is_inflated(status, monkeypatch):
+    monkeypatch.setattr("trio_agent.models._sse.MAX_EVENT_BYTES", 1 << 20)
+    mock = Mock(
+        compressed(status, "gzip, gzip", gzip.compress(gzip.compress(b"x" * (64 << 20), 1)))
+    )
+    await Exchange.run(Mock(HELLO).model)  # So that imports are not counted.
+    tracemalloc.start()
+    try:
+        exchange = await Exchange.run(mock.model)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert ("event of more than" if status == 200 else "answered 500") in str(exchange.error)
+    assert peak < 8 << 20
+
+
+async def test_damaged_compression_is_named():
+    exchange = await Exchange.run(Mock(compressed(200, "gzip", HELLO)).model)
+    assert "gzip compression is damaged" in str(exchange.error)
+
+
+@sweep(seeds=[0])
+async def test_a_stop_anywhere_in_a_compressed_stream(race):
+    body = gzip.compress(gzip.compress(b": padding\n" * 20_000 + HELLO))
+    mock, seen = Mock(compressed(200, "gzip, gzip", body[:40], 1, body[40:], 1)), Seen()
+    with race.cancel_scope():
+        await Agent(mock.model, observers=[seen]).run("hi", conversation := Conversation())
+    check_promises(seen, conversation, requests=len(mock.requests))
+    gc.collect(0)  # An unfinished async generator would warn now.

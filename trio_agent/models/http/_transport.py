@@ -10,7 +10,6 @@ import contextlib
 import functools
 import ssl
 import sys
-import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Protocol
 
@@ -21,6 +20,8 @@ from ..._cancel import cleanup_scope
 from ..._generators import Generators
 from ..._text import describe
 from ...errors import ModelError, StreamTruncated, UsageError
+from ._inflating import body_of
+from ._proxies import proxy_for
 
 CONNECT_TIMEOUT = 15.0
 MAX_IDLE = 100
@@ -92,7 +93,8 @@ class Transport:
             else:
                 response = await self._send_by(self._client, post)
             post.billable = response.is_success
-            generators.only_inside(chunks := _body_of(response))
+            chunks = body_of(response, self._headers.get("accept-encoding", ""))
+            generators.only_inside(chunks)
             await read(response, chunks)
             reusable = pool is not None and await _reaches_its_end(chunks)
         except network_errors() as error:
@@ -148,11 +150,7 @@ class Transport:
 
     @functools.cached_property
     def _proxy(self) -> str | None:
-        proxies = urllib.request.getproxies()
-        proxy = proxies.get(self._url.scheme) or proxies.get("all")
-        if not proxy or any(map(urllib.request.proxy_bypass, (self._address, self._url.host))):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        return proxy_for(self._url)
 
     @property
     def _address(self) -> str:
@@ -184,12 +182,6 @@ async def _close(closers: list[Callable[[], Awaitable[None]]]) -> None:
 def network_errors() -> tuple[type[Exception], ...]:
     libraries = filter(None, map(sys.modules.get, ("httpx", "httpx2")))
     return (OSError, *(library.HTTPError for library in libraries))
-
-
-def _body_of(response: httpx.Response) -> AsyncIterator[bytes]:
-    if "content-encoding" in response.headers or response.is_stream_consumed:
-        return response.aiter_bytes()
-    return aiter(response.stream)  # type: ignore[arg-type]  # Two generators fewer for each delta.
 
 
 async def _reaches_its_end(chunks: AsyncIterator[bytes]) -> bool:
