@@ -11,6 +11,7 @@ from ._data.answers import Answers, Approve, Deny, Pending, PendingKind, Provide
 from ._data.limits import Limits
 from ._data.messages import (
     Attachment,
+    Citation,
     EndReason,
     Message,
     ReasoningPart,
@@ -33,6 +34,7 @@ __all__ = [
     "Answers",
     "Approve",
     "Attachment",
+    "Citation",
     "Conversation",
     "ConversationBusy",
     "Deny",

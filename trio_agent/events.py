@@ -9,6 +9,7 @@ from .errors import ModelError
 
 __all__ = [
     "ApprovalRequired",
+    "AttachmentWithheld",
     "Event",
     "ExecutionRequired",
     "ReasoningDelta",
@@ -71,6 +72,15 @@ class Retrying(Event):
 
     attempt: int
     delay: float
+    error: ModelError
+
+
+@attrs.frozen
+class AttachmentWithheld(Event):
+    """The provider refused a file with `error`. From now on, the model gets a note in its place."""
+
+    name: str | None
+    media_type: str
     error: ModelError
 
 

@@ -40,6 +40,13 @@ async def test_what_is_retried_and_for_how_long(error, requests, waited, autojum
     await assert_can_go_on(conversation)
 
 
+async def test_replies_that_are_told_the_same_wait_do_not_return_together(autojump_clock):
+    rig = Rig(*[Turn(error=RateLimited("", status=429, retry_after=8))] * 9, Turn(), retries=9)
+    await rig.agent.run("hi")
+    delays = {event.delay for event in rig.seen.of(events.Retrying)}
+    assert (len(delays), min(delays) >= 8, max(delays) <= 10) == (9, True, True)
+
+
 async def test_each_round_has_its_own_retries(autojump_clock):
     failure = Turn(error=RateLimited(""))
     rig = Rig(failure, Turn(calls=[call("a")]), failure, Turn(), retries=1, limits=Limits(rounds=2))

@@ -3,7 +3,7 @@
 import enum
 import os
 import warnings
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 
@@ -11,8 +11,7 @@ from .. import _json
 from .._checks import check_type
 from .._text import clean
 from ..errors import UsageError
-
-MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+from . import files
 
 
 def _provider_data() -> Any:
@@ -29,11 +28,42 @@ def _file_name(name: object) -> str | None:
 
 
 @attrs.frozen
+class Citation:
+    """A source that the model gives for a text. The provider may leave any field out.
+
+    Attributes:
+        url: Where the source is, if it is on the web.
+        title: Its title, or its file's name.
+        quote: The passage that is cited.
+    """
+
+    url: str | None = None
+    title: str | None = None
+    quote: str | None = None
+
+
+@attrs.frozen
 class TextPart:
     """Text from the user or the model."""
 
     text: str = attrs.field(converter=clean)
     provider_data: Any = _provider_data()
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The sources that the model gives for this text."""
+        match self.provider_data:
+            case {"citations": list(cited)}:
+                return tuple(_citation(each) for each in cited if isinstance(each, dict))
+        return ()
+
+
+def _citation(fields: dict[str, object]) -> Citation:
+    def first(*keys: str) -> str | None:
+        return next((clean(v) for v in map(fields.get, keys) if v and isinstance(v, str)), None)
+
+    title = first("title", "document_title", "filename")
+    return Citation(first("url", "source"), title, first("cited_text", "content"))
 
 
 @attrs.frozen
@@ -48,9 +78,12 @@ class ReasoningPart:
 class Attachment:
     """An image or a document, in a prompt or a tool's result.
 
+    Once it is made, `media_type` fits the content, and text is in UTF-8. Text may be given in any
+    encoding that a byte order mark or a `charset` in `media_type` tells.
+
     Attributes:
         data: The file's content.
-        media_type: That of a PNG, JPEG, GIF or WebP image, a PDF, or text in UTF-8.
+        media_type: That of a PNG, JPEG, GIF or WebP image, a PDF, or text such as CSV or JSON.
         name: The file name to show to the model. A path or a number is turned into text.
     """
 
@@ -62,17 +95,40 @@ class Attachment:
     def __attrs_post_init__(self) -> None:
         check_type("Attachment.data", self.data, bytes)
         check_type("Attachment.media_type", self.media_type, str)
-        # Refused now, because a history that no provider takes would end the conversation.
-        if self.media_type not in MEDIA_TYPES and not self.media_type.startswith("text/"):
-            known = ", ".join(MEDIA_TYPES)
-            raise UsageError(f"models take {known} and text/*, not {self.media_type!r}")
-        if not self.data:
-            raise UsageError("the attachment is empty")
+        data, media_type = files.normalize(self.data, self.media_type, self.name)
+        if not data:
+            raise UsageError(f"{self.name or 'the attachment'} is empty")
+        object.__setattr__(self, "data", data)
+        object.__setattr__(self, "media_type", media_type)
         try:
             _json.copy(self.provider_data)
         except ValueError as error:
             message = f"Attachment.provider_data is not JSON, and may not be stored: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], *, media_type: str | None = None) -> Self:
+        """Read a file. Its content tells its type, so `media_type` is needed only for a charset."""
+        import mimetypes
+
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"the path must be a string or a Path, not {type(path).__name__}")
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read()
+        if media_type is None:
+            guess = mimetypes.guess_type(path)[0] or ""
+            media_type = guess if files.is_text_type(guess) else "application/octet-stream"
+        return cls(data, media_type, name=os.path.basename(path))
+
+
+def stored_attachment(data: bytes, media_type: str, name: object, provider_data: Any) -> Attachment:
+    """An attachment from a store. It has to open, even if we would not take it as a new one."""
+    attachment = object.__new__(Attachment)
+    media_type = files.type_by_content(data) or media_type
+    values = (data, media_type, _file_name(name), provider_data)
+    for field, value in zip(attrs.fields_dict(Attachment), values, strict=True):
+        object.__setattr__(attachment, field, value)
+    return attachment
 
 
 def is_text(attachment: Attachment) -> bool:
@@ -81,7 +137,11 @@ def is_text(attachment: Attachment) -> bool:
 
 def text_of(attachment: Attachment) -> str:
     """A text file as a model is sent it."""
-    return f"{attachment.name or 'A file'}:\n{attachment.data.decode(errors='replace')}"
+    try:  # One that was stored in format 1 may be in any encoding.
+        text = files.decode(attachment.data, attachment.media_type)
+    except ValueError:
+        text = attachment.data.decode(errors="replace")
+    return f"{attachment.name or 'A file'}:\n{text}"
 
 
 @attrs.frozen
@@ -152,6 +212,17 @@ class Message:
     def text(self) -> str:
         """The text parts, joined."""
         return "".join(part.text for part in self.parts if isinstance(part, TextPart))
+
+
+def answer_in(message: Message) -> str:
+    """A response's text, without the commentary that some models give on their way to an answer."""
+    texts = [part for part in message.parts if isinstance(part, TextPart)]
+    answer = [part.text for part in texts if not _is_commentary(part)]
+    return "".join(answer) if answer else "\n\n".join(part.text for part in texts)
+
+
+def _is_commentary(part: TextPart) -> bool:
+    return isinstance(part.provider_data, dict) and part.provider_data.get("phase") == "commentary"
 
 
 class EndReason(enum.StrEnum):

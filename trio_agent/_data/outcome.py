@@ -19,7 +19,7 @@ class ReplyResult(Generic[Output_co]):
 
     Attributes:
         reason: Why it ended.
-        text: The text of the model's last response, whole or cut.
+        text: The text of the model's last response, whole or cut, without any commentary.
         output: The typed answer, if one was asked for and the reply completed.
         usage: What this `reply()` block spent, sub-agents included.
         finish_reason: That of the last model attempt, as in `UsageReported`.

@@ -12,7 +12,9 @@ from .._data.usage import NO_USAGE
 from .._logging import logger
 from .._stall import StallDeadline
 from .._state.draft import Draft
+from .._state.recorder import Recorder
 from .._state.response import Response
+from .._state.withholding import Suspects, without
 from ..errors import ModelError, StreamStalled, StreamTruncated, UsageError
 from .context import ReplyContext
 from .round import Round
@@ -25,16 +27,23 @@ _EMITS_PER_YIELD = 64  # One read of a socket can hold hundreds of deltas.
 
 async def ask_model(context: ReplyContext, response: Response) -> Round:
     """Make attempts until `response` is complete, or raise. Returns the round that it answers."""
-    recorder = context.recorder
-    failures = pauses = 0
+    recorder, suspects = context.recorder, Suspects()
+    failures = retries = pauses = 0
     try:
         while True:
-            round = await _prepare_round(context, response)
+            round = await _prepare_round(context, response, suspects)
             attempt, delay = Attempt(context, round), None
             try:
                 await attempt.stream()
-                delay = retry_delay(attempt.error, failures + 1, context.settings.retries)
+                delay = retry_delay(attempt.error, retries + 1, context.settings.retries)
+                if delay is not None:
+                    retries += 1
+                elif not attempt.has_output and suspects.guess_again(attempt.error, round.messages):
+                    delay = 0.0
             finally:
+                if suspects.guess and attempt.has_output:
+                    _withhold(recorder, suspects)
+                    suspects = Suspects()
                 attempt.record(response, will_retry=delay is not None)
             if attempt.error is not None and delay is None:
                 raise attempt.error
@@ -55,7 +64,13 @@ async def ask_model(context: ReplyContext, response: Response) -> Round:
         response.keep_held_back()
 
 
-async def _prepare_round(context: ReplyContext, response: Response) -> Round:
+def _withhold(recorder: Recorder, suspects: Suspects) -> None:
+    names = ", ".join(file.name or file.media_type for file in suspects.files)
+    logger.warning("The model no longer gets %s, because %s", names, suspects.error)
+    recorder.withhold(suspects)
+
+
+async def _prepare_round(context: ReplyContext, response: Response, suspects: Suspects) -> Round:
     """The round for the next attempt, which has to begin in this same task step."""
     await context.owner.wait_saved()
     await launch_gate()
@@ -65,7 +80,10 @@ async def _prepare_round(context: ReplyContext, response: Response) -> Round:
         while context.steering:
             context.recorder.add_steering(context.steering.pop(0))
         await launch_gate()  # An observer of those messages may have stopped the reply.
-    return context.make_round(response.paused_parts)
+    round = context.make_round(response.paused_parts)
+    if suspects.guess:
+        return round._replace(messages=tuple(without(round.messages, suspects.guess)))
+    return round
 
 
 def retry_delay(error: BaseException | None, failures: int, retries: int) -> float | None:
@@ -73,7 +91,11 @@ def retry_delay(error: BaseException | None, failures: int, retries: int) -> flo
     if not isinstance(error, ModelError) or not error.retryable or failures > retries:
         return None
     if error.retry_after is not None and error.retry_after > 0:
-        return error.retry_after if error.retry_after <= LONGEST_RETRY_AFTER else None
+        if error.retry_after > LONGEST_RETRY_AFTER:
+            return None
+        # A server tells the same wait to all the replies that hit its limit together. Without some
+        # jitter they would come back together too, and hit it again.
+        return error.retry_after * (1 if error.status is None else random.uniform(1.0, 1.25))
     backoff: float = min(FIRST_DELAY * 2 ** min(failures - 1, 16), LONGEST_DELAY)
     return backoff * random.uniform(0.75, 1.0)
 
@@ -97,6 +119,11 @@ class Attempt:
         self._emits = 0
         self._over_limit = False
         self._recorded = False
+
+    @property
+    def has_output(self) -> bool:
+        """Whether the provider took the request, and began to answer."""
+        return not self._draft.is_empty
 
     async def stream(self) -> None:
         """Run the model. A failure is kept in `error`; only `Cancelled` is raised."""

@@ -13,7 +13,15 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from .. import _json
-from .._data.messages import Attachment, Part, ReasoningPart, TextPart, ToolCall, ToolResult
+from .._data.messages import (
+    Attachment,
+    Part,
+    ReasoningPart,
+    TextPart,
+    ToolCall,
+    ToolResult,
+    stored_attachment,
+)
 from .._text import describe
 from ..errors import FormatError, StoreError
 from .records import (
@@ -27,12 +35,13 @@ from .records import (
     Said,
     Spent,
     Stepped,
+    Withheld,
 )
 
 if TYPE_CHECKING:
     import cattrs
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 DOCUMENT_VERSION = 1
 
 _RECORD_TAGS: dict[type, str] = {
@@ -42,9 +51,13 @@ _RECORD_TAGS: dict[type, str] = {
     Stepped: "stepped",
     Finished: "finished",
     Allowed: "allowed",
+    Withheld: "withheld",
     Closed: "closed",
     Nested: "nested",
 }
+# A record is written with the lowest version that has it, which is 1 unless it is listed here. So
+# an older release can still read a conversation until that needs something new.
+_ADDED_IN: dict[type, int] = {Withheld: 2}
 _PART_TAGS: dict[type, str] = {
     TextPart: "text",
     ReasoningPart: "reasoning",
@@ -120,7 +133,8 @@ def _checked_json(
 
 
 def _unstructure(record: Record) -> dict[str, Any]:
-    return {"v": RECORD_VERSION, **_converter().unstructure(record, Record)}
+    version = _ADDED_IN.get(type(record.record if isinstance(record, Nested) else record), 1)
+    return {"v": version, **_converter().unstructure(record, Record)}
 
 
 def _parse(text: str | bytes) -> Any:
@@ -135,7 +149,9 @@ def _structure(data: Any) -> Record:
     try:
         record: Record = _converter().structure(data, Record)  # type: ignore[arg-type]
     except Exception as error:
-        raise FormatError(f"a record is damaged ({error!r}): {str(data)[:200]}") from error
+        # The newest version may still gain kinds of record.
+        newer = ", or needs an upgrade of trio_agent" if data["v"] == RECORD_VERSION else ""
+        raise FormatError(f"a record is damaged{newer} ({error!r}): {str(data)[:200]}") from error
     return record
 
 
@@ -151,7 +167,7 @@ def _exactly(value: Any, kind: type) -> Any:
 @functools.cache
 def _converter() -> "cattrs.Converter":
     import cattrs
-    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+    from cattrs.gen import make_dict_unstructure_fn, override
     from cattrs.strategies import configure_tagged_union
 
     def json_or_none(value: object) -> object:
@@ -159,6 +175,14 @@ def _converter() -> "cattrs.Converter":
             return _json.copy(converter.unstructure(value))
         except Exception:  # `Attachment` warned of this when it was made.
             return None
+
+    def structure_attachment(fields: dict[str, Any], _: object) -> Attachment:
+        return stored_attachment(
+            converter.structure(fields["data"], bytes),
+            converter.structure(fields["media_type"], str),
+            fields.get("name"),  # In format 1 it may be any JSON value.
+            fields.get("provider_data"),
+        )
 
     def unstructure_part(part: Part) -> dict[str, Any]:
         # Not by its exact class, because users may subclass Attachment.
@@ -171,11 +195,7 @@ def _converter() -> "cattrs.Converter":
     converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
     converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
 
-    # In format 1 an attachment's name may be any JSON value. `Attachment` turns it into text.
-    any_name = override(struct_hook=lambda name, _: name)
-    converter.register_structure_hook(
-        Attachment, make_dict_structure_fn(Attachment, converter, name=any_name)
-    )
+    converter.register_structure_hook(Attachment, structure_attachment)
     only_json = override(unstruct_hook=json_or_none)
     converter.register_unstructure_hook(
         Attachment,

@@ -16,6 +16,8 @@ from .._data.messages import (
     ToolStatus,
 )
 from .._text import size
+from .records import Withheld
+from .withholding import without
 
 _STOP_NOTE = Message("user", (TextPart("[Your previous answer was interrupted before its end.]"),))
 _STOPPED = (ToolStatus.INTERRUPTED, ToolStatus.CANCELLED)
@@ -26,6 +28,8 @@ _ATTACHMENT_BYTES = 4000
 
 class History:
     """Owns two views of the messages. Both only grow, so a provider's cache of them stays good.
+
+    The one exception is `withhold`, which changes earlier messages for models alone.
 
     Attributes:
         for_people: Every message that has any content, as it was said.
@@ -49,6 +53,11 @@ class History:
     def add_results(self, message: Message) -> None:
         self.for_people.append(message)
         self._send(message)
+
+    def withhold(self, withheld: Withheld) -> None:
+        messages, self.for_models, self.size = without(self.for_models, withheld), [], 0
+        for message in messages:
+            self._send(message)
 
     def _send(self, message: Message) -> None:
         self.for_models.append(message)

@@ -9,7 +9,18 @@ from .._data.messages import EndReason, Message, ToolCall, ToolResult
 from .._data.usage import NO_USAGE, Usage
 from .call_states import CallStep, IllegalTransition, TrackedCall
 from .history import History
-from .records import Allowed, Closed, Finished, Nested, Opened, Record, Said, Spent, Stepped
+from .records import (
+    Allowed,
+    Closed,
+    Finished,
+    Nested,
+    Opened,
+    Record,
+    Said,
+    Spent,
+    Stepped,
+    Withheld,
+)
 
 _WAITS_FOR = {CallStep.ASK: PendingKind.APPROVAL, CallStep.HAND_OUT: PendingKind.EXECUTION}
 
@@ -112,6 +123,8 @@ class Log:
                 self.latest.reason, self.latest.usage = None, NO_USAGE
             case Closed():
                 self.latest.reason = record.reason
+            case Withheld():
+                self.history.withhold(record)
             case Allowed():
                 self.rules.add(record.rule)
         self.records.append(record)

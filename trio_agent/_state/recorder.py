@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .. import events
 from .._data.answers import Answer, Answers, Approve, Deny, Pending, Provide
-from .._data.messages import EndReason, Message, TextPart, ToolResult, ToolStatus
+from .._data.messages import EndReason, Message, TextPart, ToolResult, ToolStatus, answer_in
 from .._data.usage import Usage
 from ..errors import UsageError
 from . import subagents
@@ -13,6 +13,7 @@ from .call_states import CallState, CallStep, TrackedCall
 from .log import Log
 from .records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
 from .results import make_result
+from .withholding import Suspects
 
 # A response that was stopped before it began. People do not see it, and models get a note for it.
 _NEVER_BEGAN = Message("assistant", (), incomplete=True)
@@ -116,9 +117,21 @@ class Recorder:
             ),
         )
 
+    def withhold(self, suspects: Suspects) -> None:
+        """The provider has taken a request without these files, so they stay out from now on."""
+        assert suspects.guess is not None
+        assert suspects.error is not None
+        self.log.append(suspects.guess)
+        for file in suspects.files:
+            self.publish(
+                events.AttachmentWithheld(
+                    file.name, file.media_type, suspects.error, reply_id=self.reply_id
+                )
+            )
+
     def add_response(self, response: Message) -> None:
         self.log.append(Said(response))
-        self.text = response.text
+        self.text = answer_in(response)
 
     # Calls
 

@@ -57,6 +57,14 @@ class Allowed:
 
 
 @attrs.frozen
+class Withheld:
+    """The attachments so far that have these SHA-256 digests are no longer sent to the model."""
+
+    digests: tuple[str, ...]
+    reason: str
+
+
+@attrs.frozen
 class Closed:
     """A reply ended, or parked."""
 
@@ -64,7 +72,7 @@ class Closed:
     reason: EndReason
 
 
-Plain: TypeAlias = Opened | Said | Spent | Stepped | Finished | Allowed | Closed
+Plain: TypeAlias = Opened | Said | Spent | Stepped | Finished | Allowed | Withheld | Closed
 
 
 @attrs.frozen

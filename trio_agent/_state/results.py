@@ -4,6 +4,11 @@ from .._data.messages import Attachment, ToolResult, ToolStatus, is_text, text_o
 from .._text import clean, clip, size
 from .call_states import MAY_HAVE_HAD_EFFECTS, STARTED, TrackedCall
 
+# For the images and PDFs of one result. Each goes with every later request, and is stored. No
+# provider takes much more in a whole request.
+MAX_FILES = 20
+MAX_FILE_BYTES = 20 * 1024 * 1024
+
 
 def make_result(
     call: TrackedCall, status: ToolStatus, value: object, limit: int | None
@@ -21,8 +26,10 @@ def make_result(
                 " did not run. It should have awaited it, called it or made a list of it."
                 f" {MAY_HAVE_HAD_EFFECTS}"
             )
-        elif limit is not None:
-            output, attachments = _within(limit, output, attachments)
+        else:
+            output, attachments = _without_excess_files(output, attachments)
+            if limit is not None:
+                output, attachments = _within(limit, output, attachments)
     output, started = clip(clean(output), limit), call.state in STARTED
     return ToolResult(call.id, status, output, attachments=attachments, started=started)
 
@@ -44,6 +51,27 @@ def _render(value: object) -> tuple[str, tuple[Attachment, ...], list[str]]:
     else:
         output = renderer.render(value)
     return output, tuple(renderer.attachments), renderer.not_run
+
+
+def _without_excess_files(
+    output: str, attachments: tuple[Attachment, ...]
+) -> tuple[str, tuple[Attachment, ...]]:
+    kept, left_out = [], []
+    files, room = 0, MAX_FILE_BYTES
+    for file in attachments:
+        if is_text(file):
+            kept.append(file)
+        elif files < MAX_FILES and len(file.data) <= room:
+            kept.append(file)
+            files, room = files + 1, room - len(file.data)
+        else:
+            left_out.append(file.name or file.media_type)
+    if left_out:
+        output += (
+            f"\n[Left out, because a result may attach only {MAX_FILES} files and"
+            f" {MAX_FILE_BYTES >> 20} MiB: {clip(', '.join(left_out), 500)}]"
+        )
+    return output, tuple(kept)
 
 
 def _within(

@@ -37,6 +37,20 @@ def test_piped_prompts_resume_a_conversation_and_are_listed(server, run):
     assert run("chat", "--list", "--db", "chats.db") == (0, "c\tFirst \ufffd\n", "")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_piped_prompt_is_read_in_its_own_encoding(encoding, server, run):
+    server.script.append(says("Yes"))
+    assert run(*server.argv, stdin="Is café 5€?".encode(encoding)) == (0, "Yes\n", "")
+    assert server.requests[0][1]["messages"][0]["content"] == "Is café 5€?"
+
+
+@pytest.mark.parametrize("data", ["Is café 5€?".encode("cp1252"), b"\x89PNG\r\n\x1a\n"])
+def test_a_piped_prompt_whose_encoding_cannot_be_told_is_refused(data, server, run):
+    status, _, err = run(*server.argv, stdin=data)
+    assert (status, server.requests) == (2, [])
+    assert "encoding cannot be told" in err
+
+
 def test_by_default_each_run_begins_a_conversation_in_a_private_folder(server, run):
     server.script += [says("One"), says("Two")]
     for prompt in ("First", "Second"):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from ... import Agent, AgentError, Message, TextPart, Tool
+from ... import Agent, AgentError, Attachment, Message, TextPart, Tool
 from ...errors import StoreError, UsageError
 from ...models import Request
 from ...stores import SQLiteStore
@@ -47,10 +47,24 @@ def _can_type() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()  # It is None if it was closed.
 
 
+def _piped_text(data: bytes) -> str:
+    """Piped text is read as a text file is. Failing that, the locale may know its encoding."""
+    if not data.lstrip(b"\xef\xbb\xbf\xfe\xff"):  # Nothing, or only a byte order mark.
+        return ""
+    for label in ("text/plain", f"text/plain; charset={sys.stdin.encoding}"):
+        with contextlib.suppress(UsageError):
+            if (file := Attachment(data, label)).media_type == "text/plain":
+                return file.data.decode()
+    raise UsageError(
+        "stdin is not text in UTF-8 or UTF-16, and its encoding cannot be told: convert it, or"
+        " name its encoding, as in PYTHONIOENCODING=windows-1252"
+    )
+
+
 def _prompt(given: str | None, screen: Screen) -> str | None:
     """The one prompt to answer, or None to ask the user for many."""
     if given is None and not _can_type():
-        given = sys.stdin.buffer.read().decode(errors="replace") if sys.stdin else ""
+        given = _piped_text(sys.stdin.buffer.read()) if sys.stdin else ""
     if given is None and not screen.is_terminal:
         raise UsageError("stderr is not a terminal: give a prompt, as an argument or on stdin")
     if given is not None and not given.strip():

@@ -48,6 +48,9 @@ class Transcript:
                     why = one_line(str(error), _WIDTH)
                     self._screen.line(f"{void}Retrying in {delay:.1f} s: {why}", "yellow")
                 self._held, self._shown = [], None
+            case events.AttachmentWithheld(name, media_type, error):
+                why = one_line(f"{name or media_type} was withheld: {error}", _WIDTH)
+                self._screen.line(why, "yellow")
             case events.UsageReported(_, "interrupted"):
                 self._fates.append(("cut", "the model's response"))
             case events.ToolRequested():
