@@ -113,6 +113,7 @@ async def test_the_json_form_of_every_event(autojump_clock):
     rig = Rig(
         Turn(error=RateLimited(SECRET, retry_after=2)),
         Turn(reasoning="hm", text=["é\n\ndata: x"], calls=calls, usage=counts),
+        Turn(error=ModelError(SECRET, status=400)),
         Turn(calls=[call("c5", "pick")], usage=counts),
         tools=[
             helper.as_tool(description="Helps."),
@@ -146,7 +147,7 @@ async def test_the_json_form_of_every_event(autojump_clock):
         b"x-accel-buffering": b"no",
         b"x-trace": b"1",
     }
-    assert SECRET not in first.body
+    assert SECRET not in first.body + second.body
     sent = first.events + second.events
     assert {event.pop("reply_id") for event in sent} == {rig.seen[0].reply_id}
     assert len(sent) == len(rig.seen)
@@ -189,6 +190,12 @@ async def test_the_json_form_of_every_event(autojump_clock):
             "error": None,
         },
         {"type": "steered", "text": "also"},
+        {
+            "type": "attachment_withheld",
+            "name": "a.png",
+            "media_type": "image/png",
+            "error": "model_error",
+        },
         {
             "type": "execution_required",
             "pending": {"id": execution.id, "call": c5, "kind": "execution", "rule": None},

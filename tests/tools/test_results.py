@@ -6,9 +6,11 @@ import contextlib
 import dataclasses
 import email
 import enum
+import io
 import json
 import re
 import sqlite3
+import subprocess
 import threading
 import traceback
 import types
@@ -160,6 +162,11 @@ class Bag:
         return "Bag(a, ...)"
 
 
+class Fit:
+    def __repr__(self):
+        return f"Fit({np.arange(5000)!r})"
+
+
 def row(query):
     with contextlib.closing(sqlite3.connect(":memory:")) as connection:
         connection.row_factory = sqlite3.Row
@@ -185,6 +192,14 @@ ROWS = [{"n": 1, "x": 0.5, "at": "2030-01-02T03:04:00"}, {"n": 2, "x": None, "at
         (types.MappingProxyType({"a": range(2)}), {"a": [0, 1]}),
         ([{"a": 1}.keys(), collections.deque([1]), array.array("i", [2])], [["a"], [1], [2]]),
         (email.message_from_string("To: a\n\nHi"), "To: a\n\nHi"),
+        ({1: "a", "1": "b"}, {"1": "a", "1_2": "b"}),
+        ([ValueError("wait... at 0x7fff1234")], ["wait... at 0x7fff1234"]),
+        (["café crème".encode("latin-1")], ["caf\ufffd cr\ufffdme"]),
+        (
+            subprocess.CompletedProcess("ls", 0, b"a"),
+            {"args": "ls", "returncode": 0, "stdout": "a", "stderr": None},
+        ),
+        (pd.Series([0, 0, 0, 1]).value_counts(), {"0": 3, "1": 1}),
         (Bag(), ["a", "b", "c"]),
         ([float("nan"), float("-inf")], [None, "-Infinity"]),
         ({Colour.RED: bytearray(b"text")}, {"red": "text"}),
@@ -215,13 +230,15 @@ async def test_common_values_become_true_json(value, expected):
     [
         object(),
         threading.Lock(),
+        io.BytesIO(b"a"),
+        Fit(),
         ElementTree.Element("a"),
         b"\x89PNG\r\n",
         b"%PDF-1.7\nplain so far",
         "text".encode("utf-16"),
         bytes(range(128, 160)),
         range(10**12),
-        np.broadcast_to(0, 10**9),
+        np.broadcast_to(0, (1, 10**9)),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -233,6 +250,19 @@ async def test_what_has_no_true_form_is_said_to_be_left_out(value):
         "kept": 1,
         "it": alone,
     }
+
+
+async def test_work_that_is_done_is_ok_even_if_its_handle_cannot_be_shown():
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        assert "cursor" in (await returning(connection.execute("CREATE TABLE t (a)"))).output
+    assert json.loads((await returning({"done": True, "callback": fail})).output)["done"]
+
+
+@pytest.mark.parametrize("make", [np.array, pd.Series, lambda values: pd.DataFrame({"n": values})])
+async def test_a_huge_table_keeps_its_ends_and_says_so(make):
+    output = (await returning(make(np.arange(2_000_000)))).output
+    assert re.match(r'\["<only the first and the last \d+ of 2000000 are shown>", ', output)
+    assert "1999999" in output[-30:]
 
 
 VALUES = st.recursive(

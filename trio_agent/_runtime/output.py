@@ -1,6 +1,7 @@
 """Typed output: the schema that a final answer has to fit, and reading the answer by it."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from .. import _json
@@ -13,8 +14,7 @@ from ..tools._schema.shapes import Field, Record
 from ..tools._schema.structure import structurer
 
 _ALL_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
-# Backticks inside a JSON string do not close a block, so strings are passed over whole.
-_FENCED = re.compile(r'```++\w*+((?:"(?:[^"\\\n]|\\.)*+"|[^`]|`(?!``))*+)```+')
+_FENCES = ("```", "~~~")
 
 
 class TypedOutput:
@@ -58,12 +58,13 @@ class TypedOutput:
             problem = error
         # There may be prose around the answer, with other blocks in it, such as a sample of code.
         fitting = []
-        for block in _FENCED.finditer(text):
+        for block in _fenced_blocks(text):
             try:
-                fitting.append(self._parse(block[1]))
+                fitting.append(self._parse(block))
             except ToolError as error:
-                if block[1].lstrip().startswith("{"):
-                    problem = error
+                if any(f'"{name}"' in block for name in self.schema.get("properties", ())):
+                    # It is a try at the answer. So a block before it that fits was only an example.
+                    fitting, problem = [], error
         if len(fitting) > 1:
             raise ToolError(f"The answer has {len(fitting)} blocks that fit, in place of one.")
         if not fitting:
@@ -77,3 +78,28 @@ class TypedOutput:
             raise ToolError(f"The answer is not valid JSON: {error}") from None
         value = self._structure(value)
         return value["value"] if self._wrapped else value
+
+
+def _fenced_blocks(text: str) -> Iterator[str]:
+    """What stands in each pair of fences, and any later line that may be a bare answer."""
+    block: list[str] | None = None
+    has_fences = False
+    for line in map(str.strip, text.split("\n")):
+        fence = next((each for each in _FENCES if each in line), None)
+        if block is not None:
+            # A JSON string cannot span lines, so no fence at either end of a line is inside one.
+            if line.startswith(_FENCES) or line.endswith(_FENCES):
+                last = "" if line.startswith(_FENCES) else line.rstrip("`~")
+                yield "\n".join([*block, last])
+                block, has_fences = None, True
+            else:
+                block.append(line)
+        elif fence:
+            rest = line.partition(fence)[2].lstrip("`~ ")
+            content = rest[re.match(r"[\w-]*", rest).end() :].strip()  # type: ignore[union-attr]
+            if fence in content:
+                yield content.rpartition(fence)[0].rstrip("`~")
+            elif content[:1] in ("", "{"):
+                block = [content]
+        elif has_fences and line.startswith("{"):
+            yield line

@@ -1,12 +1,10 @@
 """From any value that a tool returns to JSON that says only what is true of it.
 
 A value that has no such form, like an object that prints as its address, gives way to a note that
-says so. We know records, rows, arrays and data frames by their methods, and import none of their
-libraries.
+says so.
 """
 
 import contextlib
-import dataclasses
 import datetime
 import enum
 import functools
@@ -14,21 +12,21 @@ import inspect
 import json
 import math
 import re
-import types
 from collections import abc
+from collections.abc import Callable
 from typing import Any
 
-import attrs
-
-from .._data.messages import Attachment
+from .._data.messages import Attachment, is_text
 from .._text import describe
+from .tabular import by_column, fields_of, has, prints_itself, table_of
 
-MAX_ITEMS = (
-    1_000_000  # In an array or the like, which may have far more than fits in memory as JSON.
-)
+# An array or a range may stand for far more items than would fit in memory as JSON.
+MAX_ITEMS = 1_000_000
 
 _BUILT_IN = frozenset({type(None), bool, int, float, str, list, tuple, set, frozenset, dict})
-_ADDRESS = re.compile(r"\bat 0x[0-9a-fA-F]{4,}")
+_ADDRESS = re.compile(r"<[^<>]{1,200} at 0x[0-9a-fA-F]{4,}")
+# How reprs mark what they leave out: "[0, 1, ..., 9]", "[9 rows x 9 columns]" and the like.
+_ELISION = re.compile(r"[,\[] ?\.\.\.|\d \.\.\.|\.\.\.[,)\]]|\d rows x \d")
 _NOT_TEXT = re.compile("[\ufffd\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _FILE_SIGNATURES = (
     b"\x89PNG",
@@ -53,9 +51,13 @@ class Renderer:
         not_run: What each value is that stands for work yet to be done, such as "coroutine".
     """
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int | None) -> None:
+        """`limit` is the number of bytes that the text will be clipped to."""
+        self._max_cells = MAX_ITEMS if limit is None else min(max(limit, 1000), MAX_ITEMS)
         self.attachments: list[Attachment] = []
         self.not_run: list[str] = []
+        self._mentions: dict[int, str] = {}
+        self._numbered = 0
         self._path: set[int] = set()  # The containers that we are inside.
         self._all_built_in = True
         self._fits_json = True
@@ -66,6 +68,8 @@ class Renderer:
             return str.__str__(value)
         if isinstance(value, bytes | bytearray | memoryview):
             return _decoded(bytes(value))
+        if inspect.isroutine(value) or isinstance(value, functools.partial):
+            return self._note_not_run(value)
         try:
             data = self._convert(value)
             if self._all_built_in and not self._fits_json:
@@ -76,7 +80,7 @@ class Renderer:
 
     def _convert(self, value: Any) -> Any:
         kind = type(value)
-        if kind is str or kind is int or kind is bool or value is None:
+        if kind in (str, int, bool, _Note) or value is None:
             return value
         if isinstance(value, float):
             return _number(value)
@@ -98,9 +102,9 @@ class Renderer:
         if type(value) in (list, tuple, set, frozenset):
             return [self._convert(item) for item in value]
         if isinstance(value, abc.Mapping):
-            return {self._key(key): self._convert(item) for key, item in value.items()}
+            return by_column(map(self._key, value.keys()), map(self._convert, value.values()))
         if isinstance(value, Attachment):
-            return self._mention(value)
+            return self.attach(value)
         if isinstance(value, enum.Enum):
             return self._convert(value.value)
         if isinstance(value, str | int):
@@ -111,25 +115,32 @@ class Renderer:
             return None
         if isinstance(value, datetime.date | datetime.time):
             return value.isoformat()
+        if has(value, "fetchone") or has(value, "read", "seek"):  # Its work is done.
+            return _cannot_show(value, "it is a cursor or a file, and was not read")
         if _is_work_to_do(value):
             return self._note_not_run(value)
-        for simplify in (self._dump_model, _fields, _table):
+        for simplify in (self._dump_model, fields_of, self._convert_table):
             if (simpler := simplify(value)) is not NotImplemented:
                 return self._convert(simpler)
         return self._convert_unknown(value)
 
-    def _key(self, key: object) -> Any:
+    def _key(self, key: object) -> str:
         converted = self._convert(key)
-        if not isinstance(converted, list | dict):
-            return converted
-        self._fits_json = False
-        return json.dumps(converted, ensure_ascii=False)
+        if isinstance(converted, list | dict):
+            self._fits_json = False
+        return (
+            converted if isinstance(converted, str) else json.dumps(converted, ensure_ascii=False)
+        )
 
-    def _mention(self, attachment: Attachment) -> str:
-        if not any(each is attachment for each in self.attachments):
+    def attach(self, attachment: Attachment) -> str:
+        """Add it to `attachments`, once. Returns the words that mark its place."""
+        if id(attachment) not in self._mentions:
             self.attachments.append(attachment)
-        number = next(n for n, each in enumerate(self.attachments, 1) if each is attachment)
-        return f"[attachment {number}: {attachment.name or attachment.media_type}]"
+            # A text file is not numbered: it may yet be joined to the output, under its name.
+            self._numbered += 0 if is_text(attachment) else 1
+            what = "attached text" if is_text(attachment) else f"attachment {self._numbered}"
+            self._mentions[id(attachment)] = f"[{what}: {attachment.name or attachment.media_type}]"
+        return self._mentions[id(attachment)]
 
     def _note_not_run(self, value: Any) -> _Note:
         if inspect.iscoroutine(value):
@@ -137,45 +148,71 @@ class Renderer:
         self.not_run.append(type(value).__name__)
         return _cannot_show(value, "it did not run")
 
-    def _dump_model(self, value: Any) -> Any:
-        """A pydantic model dumps itself, so that its serializers and exclusions apply."""
-        if _has(value, "model_dump"):
-            dump = value.model_dump
-        elif _has(value, "__pydantic_serializer__"):
-            dump = functools.partial(value.__pydantic_serializer__.to_python, value)
+    def _dump_model(self, model: Any) -> Any:
+        """A pydantic model dumps itself as JSON, so that its serializers and exclusions apply."""
+        if has(model, "model_dump"):
+            dump = functools.partial(model.model_dump, mode="json")
+        elif has(model, "__pydantic_serializer__"):
+            dump = functools.partial(model.__pydantic_serializer__.to_python, model, mode="json")
         else:
-            return value.dict() if _has(value, "parse_obj", "dict") else NotImplemented
-        # Before version 2.11 there is no fallback. And JSON mode fails on bytes that are not text.
-        for options in ({"fallback": self._convert}, {}):
+            return model.dict() if has(model, "parse_obj", "dict") else NotImplemented
+        for options in (
+            {"fallback": self._convert},
+            {},
+        ):  # Before version 2.11 there is no fallback.
             with contextlib.suppress(Exception):
-                return dump(mode="json", **options)
-        return dump()
+                data = dump(**options)
+                break
+        else:
+            data = self._dump_by_field(model, dump)
+        # Binary data that happens to be valid UTF-8 gets through as a string.
+        for name, held in getattr(model, "__dict__", {}).items() if isinstance(data, dict) else ():
+            if isinstance(held, bytes) and data.get(name) == held.decode(errors="replace"):
+                data[name] = _decoded(held)
+        return data
+
+    def _dump_by_field(self, model: Any, dump: Callable[..., Any]) -> dict[str, Any]:
+        """Some field cannot be dumped. We hide it, since a serializer may have meant to mask it."""
+        data: dict[str, Any] = {}
+        for name, held in vars(model).items():
+            try:
+                data |= dump(include={name})
+            except Exception as error:
+                is_binary = "utf-8" in str(error).lower()
+                data[name] = held if is_binary else _cannot_show(held, "its model cannot dump it")
+        return data
+
+    def _convert_table(self, value: Any) -> Any:
+        shape = value.shape if has(value, "shape") and isinstance(value.shape, tuple) else ()
+        cells = math.prod(shape)
+        if cells > self._max_cells and shape[0] > 2 and has(value, "__getitem__"):
+            # Nearly all of it would be clipped, and converting it would block the event loop.
+            count = max(1, self._max_cells * shape[0] // cells // 2)
+            rows = value.iloc if has(value, "iloc") else value
+            note = f"<only the first and the last {count} of {shape[0]} are shown>"
+            return [note, *map(self._convert, (rows[:count], rows[-count:]))]
+        return _too_many(value, cells) if cells > MAX_ITEMS else table_of(value)
 
     def _convert_unknown(self, value: Any) -> Any:
         is_collection = isinstance(value, abc.Collection)
-        if _prints_itself(value) or not is_collection:
+        if prints_itself(value) or not is_collection:
             text = str(value)
-            is_elided = "..." in text and (is_collection or _has(value, "shape"))
-            if not _ADDRESS.search(text) and not is_elided:
+            if not _ADDRESS.search(text) and not _ELISION.search(text):
                 return text
         if not is_collection:
-            return _cannot_show(value, "it has no form in JSON or in text")
-        _check_size(len(value))
+            return _cannot_show(value, "it has no whole form in JSON or in text")
+        if len(value) > MAX_ITEMS:
+            return _too_many(value, len(value))
         return [self._convert(item) for item in value]
 
 
+def _too_many(value: object, count: int) -> _Note:
+    return _cannot_show(value, f"it has {count} items")
+
+
 def _cannot_show(value: object, why: str) -> _Note:
-    return _Note(f"<a {type(value).__name__} that cannot be shown: {why}>")
-
-
-def _has(value: object, *names: str) -> bool:
-    """We ask its class, because some objects claim to have every attribute."""
-    return all(hasattr(type(value), name) for name in names)
-
-
-def _check_size(count: int) -> None:
-    if count > MAX_ITEMS:
-        raise ValueError(f"it has {count} items")
+    name = type(value).__name__
+    return _Note(f"<{'an' if name[0] in 'aeiouAEIO' else 'a'} {name} that cannot be shown: {why}>")
 
 
 def _number(value: float) -> float | str | None:
@@ -187,7 +224,7 @@ def _number(value: float) -> float | str | None:
 def _decoded(data: bytes) -> str:
     """Text keeps its meaning with a few bad bytes. Anything else would only look like data."""
     text = data.decode(errors="replace")
-    is_noise = len(_NOT_TEXT.findall(text, 0, 10_000)) > max(1, min(len(text), 10_000) // 10)
+    is_noise = len(_NOT_TEXT.findall(text, 0, 10_000)) > max(1, min(len(text), 10_000) // 4)
     if is_noise or b"\0" in data or data.startswith(_FILE_SIGNATURES):
         return _Note(f"<{len(data)} bytes of binary data, which cannot be shown>")
     return text
@@ -195,88 +232,8 @@ def _decoded(data: bytes) -> str:
 
 def _is_work_to_do(value: object) -> bool:
     return (
-        isinstance(value, abc.Awaitable | abc.Iterator | abc.AsyncIterator | functools.partial)
-        or inspect.isroutine(value)
-        or _has(value, "add_done_callback")  # A future.
-        or type(value).__module__ == "contextlib"  # A generator inside a context manager.
+        isinstance(value, abc.Awaitable | abc.Iterator | abc.AsyncIterator)
+        or has(value, "add_done_callback")  # A future.
+        # What @contextmanager returns. Its generator runs only inside a `with` block.
+        or type(value).__module__ == "contextlib"
     )
-
-
-def _fields(value: Any) -> Any:
-    """A record's or a row's values by name.
-
-    We go by what each field holds, because its annotation may be wrong or unresolvable.
-    """
-    kind = type(value)
-    if attrs.has(kind):
-        names = [field.name for field in attrs.fields(kind)]
-    elif dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind)]
-    elif _has(value, "__struct_fields__"):
-        names = value.__struct_fields__
-    elif isinstance(value, types.SimpleNamespace):
-        return vars(value)
-    elif _has(value, "_fields", "_asdict"):
-        return _by_column(value._fields, value)
-    elif _is_row(value):
-        keys = list(value.keys())
-        return _by_column(
-            keys, value if isinstance(value, abc.Sequence) else map(value.__getitem__, keys)
-        )
-    else:
-        return NotImplemented
-    return {name: getattr(value, name) for name in names}
-
-
-def _is_row(value: Any) -> bool:
-    """An email has keys too, and so has an XML element, but those are not all of its content."""
-    if not _has(value, "keys", "__getitem__", "__len__") or _has(value, "shape"):
-        return False
-    return 0 < len(value) == len(value.keys()) and not _prints_itself(value)
-
-
-def _prints_itself(value: object) -> bool:
-    return any("__str__" in vars(base) for base in type(value).__mro__[:-1])
-
-
-def _by_column(names: abc.Iterable[Any], values: abc.Iterable[Any]) -> dict[Any, Any]:
-    """A join can give two columns one name. The second gets a number, so that neither is lost."""
-    row: dict[Any, Any] = {}
-    for name, value in zip(names, values, strict=True):
-        key, number = name, 1
-        while key in row:
-            key = f"{name}_{(number := number + 1)}"
-        row[key] = value
-    return row
-
-
-def _table(value: Any) -> Any:
-    """An array as lists, and a data frame as a list of rows."""
-    if _has(value, "shape") and isinstance(value.shape, tuple):
-        _check_size(math.prod(value.shape))
-    if _has(value, "itertuples", "columns"):  # pandas
-        labels = _labels(value.index)
-        rows = value.itertuples(index=bool(labels), name=None)
-        if len(labels) > 1:
-            rows = ((*row[0], *row[1:]) for row in rows)
-        return [_by_column([*labels, *value.columns], row) for row in rows]
-    if _has(value, "index", "to_dict", "tolist"):  # A column of pandas.
-        return _by_column(value.index, value) if _labels(value.index) else value.tolist()
-    if _has(value, "dtype", "astype", "tolist"):  # numpy
-        if names := getattr(value.dtype, "names", None):
-            return list(value) if value.shape else {name: value[name] for name in names}
-        if getattr(value.dtype, "kind", "") in ("M", "m"):  # tolist() would give bare nanoseconds.
-            return list(value) if value.shape else None if value != value else str(value)
-    for method in ("to_dicts", "to_pylist", "tolist", "to_list"):
-        if _has(value, method):
-            listed = getattr(value, method)()
-            # numpy's longdouble has no Python type, and gives another of itself.
-            return NotImplemented if type(listed) is type(value) else listed
-    return NotImplemented
-
-
-def _labels(index: Any) -> list[Any]:
-    """The names for an index of pandas. None at all if it only numbers the rows."""
-    if list(index.names) == [None] and list(index) == list(range(len(index))):
-        return []
-    return ["index" if name is None else name for name in index.names]

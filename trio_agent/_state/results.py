@@ -18,13 +18,13 @@ def make_result(
     if type(value) is str:
         output = value
     else:
-        output, attachments, not_run = _render(value)
+        output, attachments, not_run = _render(value, limit)
         if not_run:
             status, attachments = ToolStatus.ERROR, ()
             output = (
                 f"The tool has a bug: it returned a {not_run[0]} in place of a result, so that work"
-                " did not run. It should have awaited it, called it or made a list of it."
-                f" {MAY_HAVE_HAD_EFFECTS}"
+                " did not run, or was not waited for. It should have awaited it, called it or made"
+                f" a list of it. {MAY_HAVE_HAD_EFFECTS}"
             )
         else:
             output, attachments = _without_excess_files(output, attachments)
@@ -34,17 +34,17 @@ def make_result(
     return ToolResult(call.id, status, output, attachments=attachments, started=started)
 
 
-def _render(value: object) -> tuple[str, tuple[Attachment, ...], list[str]]:
+def _render(value: object, limit: int | None) -> tuple[str, tuple[Attachment, ...], list[str]]:
     from .rendering import Renderer  # Many programs' tools return only text.
 
-    renderer = Renderer()
+    renderer = Renderer(limit)
     items = value if type(value) in (list, tuple) and isinstance(value, list | tuple) else [value]
     if any(isinstance(item, Attachment) for item in items):
         # A list with attachments in it is a sequence of parts, not a JSON array.
         texts = []
         for item in items:
             if isinstance(item, Attachment):
-                renderer.attachments.append(item)
+                renderer.attach(item)
             else:
                 texts.append(renderer.render(item))
         output = "\n".join(texts)

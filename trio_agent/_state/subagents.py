@@ -158,7 +158,7 @@ def close(
     events = _close_reply(child, limit) if child else []
     if result.status is not ToolStatus.OK:
         lines = [line for log in logs for line in _account(log)]
-        # The call's own output may have used up the limit already. So it keeps a third.
+        # The output may fill the whole limit. We cut it to a third, to make room for the account.
         output = clip(result.output, limit and max(limit // 3, 200))
         notice = f"{output}\nWhat the sub-agent had done:\n"
         account = clip("\n".join(lines) or "nothing", room_after(notice, limit))

@@ -1,14 +1,16 @@
 """Constraints and descriptions from annotated_types and pydantic's `Field`."""
 
+import copy
 import dataclasses
 import datetime
-import types
 from decimal import Decimal
-from typing import Annotated, Any, NewType, NotRequired, TypedDict
+from pathlib import Path
+from typing import Annotated, Any, Generic, NewType, NotRequired, TypedDict
 
 import annotated_types as at
 import attrs
 import jsonschema
+import msgspec
 import pydantic
 import pytest
 import trio
@@ -20,10 +22,17 @@ from trio_agent import Agent, tool
 from trio_agent.testing import ScriptedModel, Turn
 
 from .. import call, call_each
-from .test_arguments import Cat, taking
+from .test_arguments import Cat, T, taking
 
 Percent = Annotated[int, Field(ge=1, le=100, description="A share.")]
 NEW_YEAR = datetime.date(2030, 1, 1)
+
+
+@dataclasses.dataclass
+class Glob:
+    """Some other library's metadata, which means something else by the same name."""
+
+    pattern: str
 
 
 def even(value):
@@ -50,7 +59,9 @@ IN_THE_SCHEMA = [
     (Annotated[list[Percent], Field(min_length=1)], [[1]], [[], [0]]),
     (pydantic.conset(int, max_length=1), [[1]], [[1, 2]]),
     (Annotated[dict[Annotated[str, at.MaxLen(1)], Percent], at.MaxLen(1)], [{"a": 1}], [{"ab": 1}]),
-    (Annotated[int, types.SimpleNamespace(ge=1, le=None)], [1], [0]),  # As msgspec's Meta is.
+    (Annotated[int, msgspec.Meta(ge=1), AfterValidator(even), Field(le=4)], [2], [0, 6]),
+    (Annotated[str, msgspec.Meta(pattern="^a"), Glob("*.txt")], ["a"], ["b"]),
+    (Annotated[str, Field(json_schema_extra={"enum": ["a"]}, examples=["a"])], ["a"], ["b"]),
 ]
 BEYOND_THE_SCHEMA = [
     (Annotated[str, Field(pattern=r"^[a-z]+$")], ["abc"], ["abc\n"]),
@@ -60,6 +71,17 @@ BEYOND_THE_SCHEMA = [
     (Annotated[datetime.date, at.Ge(NEW_YEAR)], ["2030-01-01"], ["2029-12-31"]),
     (Annotated[datetime.datetime, at.Timezone(...)], ["2030-01-01T00:00Z"], ["2030-01-01T00:00"]),
     (Annotated[datetime.datetime, at.Timezone(None)], ["2030-01-01T00:00"], ["2030-01-01T00:00Z"]),
+    (
+        Annotated[datetime.datetime, at.Timezone(...), AfterValidator(copy.copy)],
+        ["2030-01-01T00:00Z"],
+        ["2030-01-01T00:00"],
+    ),
+    (
+        Annotated[datetime.datetime, msgspec.Meta(tz=True)],
+        ["2030-01-01T00:00Z"],
+        ["2030-01-01T00:00"],
+    ),
+    (Annotated[Path, Field(pattern=r"\.txt$")], ["a.txt"], ["a.py"]),
     (at.LowerCase[str], ["a"], ["A"]),
     (Annotated[str, at.Not(str.isdigit)], ["a"], ["1"]),
     (
@@ -174,6 +196,11 @@ def test_a_rule_that_json_schema_lacks_is_put_in_words():
     assert told == "The first night. It must be at least 2030-01-01."
 
 
+@dataclasses.dataclass
+class Evens(Generic[T]):
+    items: list[Annotated[T, AfterValidator(even)]]
+
+
 class Prime(at.BaseMetadata):
     pass
 
@@ -182,6 +209,9 @@ class Prime(at.BaseMetadata):
     "annotation",
     [
         Annotated[int, Prime()],
+        Annotated[list[str], Field(pattern="a")],
+        Annotated[int, Field(json_schema_extra={"minimum": 1})],
+        Evens[int],
         Annotated[str, at.Ge(1)],
         Annotated[int | None, Field(max_length=1)],
         Annotated[datetime.datetime, at.Timezone("Europe/Oslo")],

@@ -1,10 +1,11 @@
 """pydantic's models as parameters, as typed output and as results."""
 
+import dataclasses
 import datetime
 import json
 import subprocess
 import sys
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import attrs
 import jsonschema
@@ -94,6 +95,15 @@ MADE = Stay.model_validate_json(json.dumps(STAY))
         (pydantic.RootModel[list[int]], [1], pydantic.RootModel[list[int]]([1]), {}),
         (Loose | Exact, {"name": "a", "size": 1}, Exact(name="a", size=1), {"name": 1}),
         (Order, {"by": {"kind": "post"}}, Order(by=Post(kind="post")), {"by": {"kind": "fax"}}),
+        (Loose | Box[int], {"item": 1}, Box(1), {"name": 1}),
+        (list[Loose] | list[Exact], [{"name": "a", "size": 1}], [Exact(name="a", size=1)], [1]),
+        (Loose | dict[str, int], {"a": 1}, {"a": 1}, {"name": []}),
+        (
+            Annotated[Email | Post, Field(discriminator="kind")],
+            {"kind": "post"},
+            Post(kind="post"),
+            {},
+        ),
         (Account, {"name": "a"}, Account("a"), {"name": ""}),
     ],
 )
@@ -161,6 +171,24 @@ class User(BaseModel):
         return "hidden"
 
 
+class Card(BaseModel):
+    name: str
+    number: str = "s3cret"
+    scan: bytes = b""
+
+    @pydantic.field_serializer("number", when_used="json")
+    def mask(self, number):
+        assert len(number) < 9
+        return "****"
+
+
+@dataclasses.dataclass
+class Plain:
+    name: str
+    token: Annotated[str, Field(exclude=True)] = "s3cret"
+    other: "Annotated[str, Field(exclude=True)]" = "s3cret"
+
+
 USER = User(name="a")
 
 
@@ -177,6 +205,10 @@ async def test_a_result_dumps_itself():
         [USER, IMAGE],
         Account("a"),
         User(name="a", extra=object()),
+        Card(name="a", scan=b"\xff\xd8\xff"),
+        Card(name="a", scan=b"%PDF-1.4 s3cret"),
+        Card(name="a", number="s3cret, and too long to mask"),
+        Plain("a"),
         User(name="a", extra=b"\xff\xfe\x00"),
     ],
 )

@@ -10,7 +10,7 @@ import types
 import typing
 import warnings
 from collections import abc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, ForwardRef, Literal, get_args, get_origin
 
 import attrs
@@ -19,8 +19,8 @@ from ..._text import describe
 from ...errors import UsageError
 from .._context import ToolContext
 from .docstrings import Docs, read_docstring
-from .foreign import foreign_shape, has_hook, is_field_info, is_model
-from .metadata import Metadata, default_of
+from .foreign import annotated, foreign_shape, has_hook, is_field_info, is_model
+from .metadata import Metadata, default_of, is_known_to_pydantic
 from .scopes import Scope, annotations_of, frames_to_the_user
 from .shapes import (
     ANY,
@@ -177,29 +177,36 @@ class Reader:
 
     def _union(self, annotation: object, args: tuple[Any, ...], scope: Scope) -> Shape:
         options = tuple(self._read(arg, scope) for arg in args)
-        # A pydantic model ignores keys that it does not know. So the first option that fits could
-        # be one that drops half the value, and pydantic has to choose the best.
-        if sum(isinstance(bare(each), Foreign) for each in options if not _is_open(each)) > 1:
-            with contextlib.suppress(Exception):
-                return foreign_shape(annotation)
+        # Among its own types pydantic chooses the one that fits best, and not the first.
+        others = [each for each in options if each is not SCALARS[type(None)]]
+        if len(others) > 1 and all(isinstance(each, Foreign) for each in others):
+            return _try_pydantic(annotation, scope) or OneOf(options)
         return OneOf(options)
 
     def _annotated(self, annotation: object, items: tuple[object, ...], scope: Scope) -> Shape:
-        metadata = Metadata(items)
+        try:
+            metadata = Metadata(items)
+        except Exception as error:  # Such as a pattern that is no regular expression.
+            raise self._refuse(f"its constraints are malformed ({describe(error)})") from error
+        shape, rules, unenforced = None, metadata.rules, metadata.unenforced
         if metadata.for_pydantic:
-            # It fails if the type is one that only we can read, such as an attrs class.
-            with contextlib.suppress(Exception):
-                whole = Annotated[scope.evaluate(annotation), *metadata.items]  # type: ignore
-                return _described(foreign_shape(whole), metadata.description)
-        shape = self._read(annotation, scope)
-        for item in metadata.beyond_us:
+            shape = _try_pydantic(annotation, scope, metadata.items, metadata.discriminator)
+        if shape is not None:
+            rules = [(item, each) for item, each in rules if not is_known_to_pydantic(item)]
+        else:
+            shape, unenforced = self._read(annotation, scope), unenforced + metadata.for_pydantic
+            if metadata.discriminator and isinstance(shape, Foreign):
+                shape = _try_pydantic(annotation, scope, [], metadata.discriminator) or shape
+        for item in unenforced:
             self._warn_unenforced(item)
-        for item, rules in metadata.rules:
-            if constrained := _constrain(shape, rules):
+        for item, each in rules:
+            if constrained := _constrain(shape, each):
                 shape = constrained
             else:
                 self._warn_unenforced(item)
-        return _described(shape, metadata.description)
+        if metadata.description or metadata.extras:
+            return Described(shape, metadata.description, metadata.extras)
+        return shape
 
     def _field(
         self, name: str, annotation: object, required: bool, default: object, scope: Scope
@@ -326,6 +333,19 @@ def is_json_scalar(value: object) -> bool:
 
 def _described(shape: Shape, description: str) -> Shape:
     return Described(shape, description) if description else shape
+
+
+def _try_pydantic(
+    annotation: object, scope: Scope, items: Sequence[object] = (), discriminator: str | None = None
+) -> Shape | None:
+    """None if only we can read the type: it holds an attrs class, say, or a type variable."""
+    try:
+        whole: Any = scope.evaluate(annotation)
+        if isinstance(whole, typing.TypeVar) or (get_origin(whole) and whole.__parameters__):
+            return None
+        return foreign_shape(annotated(whole, items, discriminator))
+    except Exception:
+        return None
 
 
 def _constrain(shape: Shape, rules: list[Rule]) -> Shape | None:

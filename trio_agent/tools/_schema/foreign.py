@@ -5,8 +5,8 @@ We never import pydantic. A program that has such a type has imported it, so we 
 
 import json
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 from .shapes import ANY, Foreign
 
@@ -19,6 +19,9 @@ _KINDS: dict[object, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
+
+
+_KEYWORDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 
 
 def is_model(kind: object) -> bool:
@@ -43,6 +46,12 @@ def _is_v1(kind: Any) -> bool:
     return isinstance(kind, type) and hasattr(kind, "__config__") and hasattr(kind, "parse_obj")
 
 
+def annotated(kind: Any, items: Sequence[object], discriminator: str | None) -> Any:
+    if discriminator is not None:
+        items = [sys.modules["pydantic"].Field(discriminator=discriminator), *items]
+    return Annotated[kind, *items] if items else kind
+
+
 def foreign_shape(annotation: Any) -> Foreign:
     """Raises whatever pydantic does, if it has no JSON schema for the type."""
     if _is_v1(annotation):
@@ -56,7 +65,26 @@ def foreign_shape(annotation: Any) -> Foreign:
             return adapter.validate_json(json.dumps(value))
 
     root, definitions = _inlined(json.loads(json.dumps(schema, allow_nan=False)))
+    # For a bound that stands after a validator, pydantic writes its own name as the keyword.
+    root = {_KEYWORDS.get(key, key): value for key, value in root.items()}
     return Foreign(_kinds(root), root, definitions, validate)
+
+
+def ignored_keys(schema: dict[str, Any], value: object) -> int:
+    """How many keys in `value` a model with this schema would drop, as unknown, without a word."""
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return min(
+            (ignored_keys(each, value) for each in options if type(value) in _kinds(each)),
+            default=0,
+        )
+    if isinstance(value, list):
+        return sum(ignored_keys(schema.get("items") or {}, item) for item in value)
+    if not isinstance(value, dict):
+        return 0
+    fields, rest = schema.get("properties", {}), schema.get("additionalProperties")
+    dropped = len(value.keys() - fields.keys()) if "properties" in schema and rest is None else 0
+    inner = ((fields.get(key, rest), item) for key, item in value.items())
+    return dropped + sum(ignored_keys(each, item) for each, item in inner if isinstance(each, dict))
 
 
 def _kinds(schema: dict[str, Any]) -> tuple[type, ...]:

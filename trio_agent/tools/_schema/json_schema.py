@@ -46,7 +46,8 @@ class _Writer:
             case Scalar():
                 return copy.deepcopy(shape.schema)
             case Described():
-                return _described(self.write(shape.shape), shape.shape, shape.description)
+                schema = self.write(shape.shape) | copy.deepcopy(dict(shape.extras))
+                return _described(schema, shape.shape, shape.description)
             case Constrained():
                 schema = self.write(shape.shape)
                 for rule in shape.rules:
@@ -86,8 +87,7 @@ class _Writer:
 
     def _field(self, field: Field) -> dict[str, Any]:
         schema = self.write(field.shape)
-        if field.description:
-            schema = _described(schema, field.shape, field.description)
+        schema = _described(schema, field.shape, field.description)
         default = field.default.value if isinstance(field.default, enum.Enum) else field.default
         if is_json_scalar(default):
             schema["default"] = default
@@ -141,6 +141,8 @@ def _in_words(rule: Rule) -> str:
 
 def _described(schema: dict[str, Any], shape: Shape, description: str) -> dict[str, Any]:
     """An outer description replaces an inner one, but keeps the rules that have only words."""
+    if not description:
+        return schema
     words: list[str] = []
     while isinstance(shape, Described | Constrained):
         if isinstance(shape, Constrained):

@@ -1,21 +1,31 @@
 """What the items of `Annotated[...]`, and pydantic's `Field`, say about a value.
 
-They come from annotated_types, pydantic, msgspec and others. Those agree on the names of their
-attributes, so we read the attributes, and import none of them.
+We know those of annotated_types, pydantic and msgspec, by their attributes, and import none.
+Each item has one of three fates:
+
+- We make a `Rule` of it, and check that ourselves. Bounds, lengths and patterns are such items.
+- It is one of pydantic's validators, or a setting that only pydantic can apply. Then the reader
+  hands the whole annotated type to pydantic.
+- Nobody can enforce it, and the reader warns of that.
+
+An item from any other library is not ours to interpret, and is ignored.
 """
 
+import contextlib
 import copy
 import datetime
 import decimal
 import fractions
 import functools
+import json
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any
 
-from .foreign import has_hook, is_field_info
-from .shapes import Rule
+from ... import _json
+from .foreign import foreign_shape, has_hook, is_field_info
+from .shapes import ANY, Rule
 
 _NUMBERS = (int, float)
 
@@ -31,52 +41,102 @@ _LENGTHS = {
     **dict.fromkeys(("max_length", "max_items"), (operator.le, "max", "at most")),
 }
 # By kind of JSON value: how its keyword ends, and what its length counts.
-_COUNTED = {str: ("Length", "characters"), list: ("Items", "items"), dict: ("Properties", "keys")}
-# pydantic's settings that only make it as strict as we always are, or that do not bear on values.
-_NO_CONCERN = {"strict", "allow_inf_nan", "fail_fast"}
+_COUNTED = {str: ("Length", "character"), list: ("Items", "item"), dict: ("Properties", "key")}
+# Settings that are no reason to hand a type to pydantic. We check patterns ourselves, and are
+# always as strict as the others can make it.
+_NO_CONCERN = {"pattern", "strict", "allow_inf_nan", "fail_fast"}
+
+
+_LIBRARIES = {"annotated_types", "pydantic", "msgspec"}
+# Settings of pydantic's version 1, and keywords in `json_schema_extra`, that we do not check.
+_UNCHECKED_SETTINGS = ("const", "unique_items", "max_digits", "decimal_places")
+_UNCHECKED_KEYWORDS = (
+    r"(exclusive)?(min|max).*|multipleOf|pattern|const|uniqueItems|not|(all|any|one)Of"
+)
 
 
 class Metadata:
-    """Owns what one value's metadata adds up to.
+    """One value's metadata, sorted by who can enforce it.
 
     Attributes:
-        items: The metadata, with groups such as `Interval` and `Field` taken apart.
+        items: All of it, with groups such as `Interval` and `Field` taken apart.
         description: The last that was given.
-        rules: Each constraint that we can check, with the item that it came from.
-        for_pydantic: Whether some item is best left to pydantic.
-        beyond_us: The items that we cannot enforce, such as pydantic's validators.
+        extras: Further keywords for the schema, such as examples.
+        rules: For each constraint that we can check, its item and its rules.
+        for_pydantic: The items that only pydantic can enforce.
+        unenforced: Those that nobody can.
+        discriminator: The field that tells the options of a union apart.
     """
 
     def __init__(self, metadata: Iterable[object]) -> None:
         self.items: list[object] = []
         self.description = ""
+        self.extras: dict[str, Any] = {}
         self.rules: list[tuple[Any, list[Rule]]] = []
-        self.for_pydantic = False
-        self.beyond_us: list[object] = []
+        self.for_pydantic: list[object] = []
+        self.unenforced: list[object] = []
+        self.discriminator: str | None = None
         for item in metadata:
             self._add(item)
 
     def _add(self, item: Any) -> None:
-        if isinstance(item, type) and not has_hook(item):  # A mere marker.
-            return
-        text = item if isinstance(item, str) else _first(item, "description", "documentation")
-        if isinstance(text, str) and text:
-            self.description = text
-        if is_field_info(item) and hasattr(item, "metadata"):
-            for inner in item.metadata:
-                self._add(inner)
-        elif getattr(item, "__is_annotated_types_grouped_metadata__", False):
+        libraries = _library(item)
+        if isinstance(item, str):
+            self.description = item
+        elif type(item).__name__ in ("Doc", "DocInfo") and hasattr(item, "documentation"):
+            self.description = item.documentation
+        elif getattr(item, "__is_annotated_types_grouped_metadata__", False) is True:
             for inner in item:
                 self._add(inner)
-        elif not isinstance(item, str):
+        elif has_hook(item):
             self.items.append(item)
-            self.rules += ((item, rules) for rules in _constraints(item))
-            if _is_for_pydantic(item):
-                self.for_pydantic = True
-                if not _is_only_a_pattern(item):
-                    self.beyond_us.append(item)
-            elif _is_beyond_us(item):
-                self.beyond_us.append(item)
+            self.for_pydantic.append(item)
+        elif "beartype" in libraries:
+            self.unenforced.append(item)
+        elif libraries & _LIBRARIES:
+            self._add_for_the_schema(item)
+            if is_field_info(item) and hasattr(item, "metadata"):
+                for inner in item.metadata:
+                    self._add(inner)
+            else:
+                self._add_constraint(item, libraries)
+
+    def _add_for_the_schema(self, item: Any) -> None:
+        self.description = _first(item, "description") or self.description
+        if isinstance(discriminator := _first(item, "discriminator"), str):
+            self.discriminator = discriminator
+        elif discriminator is not None:
+            self._add(discriminator)
+        extras = _first(item, "json_schema_extra", "extra_json_schema")
+        extras = dict(extras) if isinstance(extras, dict) else {}
+        if examples := _first(item, "examples"):
+            extras["examples"] = examples
+        if "enum" in extras:
+            self.rules.append((item, [_choice(list(extras.pop("enum")))]))
+        self.unenforced += (key for key in extras if re.fullmatch(_UNCHECKED_KEYWORDS, key))
+        with contextlib.suppress(ValueError):  # An example may be an object that is not JSON.
+            self.extras |= _json.copy(extras)
+
+    def _add_constraint(self, item: Any, libraries: set[str]) -> None:
+        self.items.append(item)
+        constraints = list(_constraints(item))
+        self.rules += ((item, rules) for rules in constraints)
+        if is_field_info(item):  # Of version 1.
+            self.unenforced += (name for name in _UNCHECKED_SETTINGS if getattr(item, name, None))
+        elif "pydantic" in libraries:
+            settings = {key for key, v in getattr(item, "__dict__", {}).items() if v is not None}
+            if settings - _NO_CONCERN:
+                self.for_pydantic.append(item)
+        elif "annotated_types" in libraries and not constraints and type(item).__name__ != "Unit":
+            self.unenforced.append(item)
+
+
+def is_known_to_pydantic(item: object) -> bool:
+    """Whether pydantic checks this constraint too, when it is given the whole type."""
+    libraries = _library(item)
+    return (
+        type(item).__name__ != "Timezone" and "msgspec" not in libraries and not is_field_info(item)
+    )
 
 
 def _first(item: object, *names: str) -> Any:
@@ -85,34 +145,6 @@ def _first(item: object, *names: str) -> Any:
 
 def _library(item: object) -> set[str]:
     return {base.__module__.partition(".")[0] for base in type(item).__mro__}
-
-
-def _settings(item: object) -> set[str]:
-    """What one of pydantic's own items sets, such as `pattern` or `max_digits`."""
-    if "pydantic" not in _library(item) or is_field_info(item):
-        return set()
-    return {key for key, value in getattr(item, "__dict__", {}).items() if value is not None}
-
-
-def _is_for_pydantic(item: object) -> bool:
-    # That includes its patterns. In their dialect, "$" does not match before a final newline.
-    return has_hook(item) or bool(_settings(item) - _NO_CONCERN)
-
-
-def _is_only_a_pattern(item: object) -> bool:
-    return _settings(item) - _NO_CONCERN == {"pattern"}
-
-
-def _is_beyond_us(item: Any) -> bool:
-    name, libraries = type(item).__name__, _library(item)
-    if "pydantic" in libraries:
-        return False
-    if "beartype" in libraries:
-        return True
-    if name == "Timezone":
-        return item.tz not in (None, ...)
-    known = name in ("Unit", "Doc", "DocInfo") or any(_constraints(item))
-    return "annotated_types" in libraries and not known
 
 
 def _constraints(item: Any) -> Iterator[list[Rule]]:
@@ -126,16 +158,23 @@ def _constraints(item: Any) -> Iterator[list[Rule]]:
         if (count := getattr(item, name, None)) is not None:
             test = functools.partial(_has_length, compare, count)
             yield [
-                Rule((kind,), f"{words} {count} {noun}", {prefix + suffix: count}, test)
+                Rule(
+                    (kind,),
+                    f"{words} {count} {noun}{'' if count == 1 else 's'}",
+                    {prefix + suffix: count},
+                    test,
+                )
                 for kind, (suffix, noun) in _COUNTED.items()
             ]
     if isinstance(pattern := _first(item, "pattern", "regex"), str | re.Pattern):
-        yield [_pattern(pattern)]
+        yield [_pattern(item, pattern)]
     if "annotated_types" in _library(item):
         if callable(function := getattr(item, "func", None)):
             yield [_predicate(item, function)]
         elif type(item).__name__ == "Timezone" and item.tz in (None, ...):
             yield [_time_zone(wanted=item.tz is ...)]
+    elif isinstance(getattr(item, "tz", None), bool):
+        yield [_time_zone(wanted=item.tz)]
 
 
 def _comparison(compare: Callable[[Any, Any], Any], bound: Any, keyword: str, words: str) -> Rule:
@@ -161,14 +200,28 @@ def _has_length(compare: Callable[[int, int], bool], count: int, written: Any, _
     return compare(len(written), count)
 
 
-def _pattern(pattern: str | re.Pattern[str]) -> Rule:
+def _pattern(item: Any, pattern: str | re.Pattern[str]) -> Rule:
     text = pattern if isinstance(pattern, str) else pattern.pattern
+    if "pydantic" in _library(item) and not is_field_info(item):
+        # pydantic's dialect is not Python's. For one, its "$" does not match before a last newline.
+        validate = foreign_shape(Annotated[str, item]).validate
+
+        def matches(written: str) -> object:
+            with contextlib.suppress(ValueError):
+                return validate(written) is not None
+            return False
+
+    else:
+        matches = re.compile(pattern).search  # type: ignore[assignment]
     return Rule(
-        (str,),
-        f"a match for {text}",
-        {"pattern": text},
-        lambda written, _: re.search(pattern, written),
+        (str,), f"a match for {text}", {"pattern": text}, lambda written, _: matches(written)
     )
+
+
+def _choice(values: list[object]) -> Rule:
+    words = f"one of {json.dumps(values, ensure_ascii=False)[1:-1]}"
+    kinds = tuple(kind for kind in ANY.kinds if kind is not type(None))
+    return Rule(kinds, words, {"enum": values}, lambda written, _: written in values)
 
 
 def _predicate(item: object, function: Callable[[Any], object]) -> Rule:
@@ -188,10 +241,15 @@ def _time_zone(*, wanted: bool) -> Rule:
     return Rule((str,), words, {}, lambda _, value: (value.utcoffset() is not None) == wanted)
 
 
-def default_of(info: Any) -> tuple[object, Callable[[], object] | None]:
-    """The default of a `Field(...)`: one to show or else `...`, and a function that makes it."""
-    if info.default_factory is not None:
+def default_of(info: Any) -> tuple[object, Callable[[dict[str, Any]], object] | None]:
+    """The default of a `Field()`: one to show or else `...`, and a function that makes it.
+
+    The function is given the other fields' values.
+    """
+    if getattr(info, "default_factory_takes_validated_data", False):
         return ..., info.default_factory
+    if info.default_factory is not None:
+        return ..., lambda _: info.default_factory()
     if info.default is ... or "Undefined" in type(info.default).__name__:
         return ..., None
-    return info.default, lambda: copy.deepcopy(info.default)
+    return info.default, lambda _: copy.deepcopy(info.default)

@@ -6,7 +6,7 @@ import pathlib
 import re
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 # These are named tuples because the first `@tool` pays for defining them.
@@ -50,8 +50,9 @@ class Field(NamedTuple):
     shape: "Shape"
     required: bool
     description: str = ""
-    default: object = ...  # Only shown to the model. Whoever declared it applies it,
-    make_default: Callable[[], object] | None = None  # unless that is pydantic's Field().
+    default: object = ...  # Only shown to the model.
+    # Python applies most defaults by itself. One from pydantic's Field() we have to make.
+    make_default: Callable[[dict[str, Any]], object] | None = None
 
 
 class Record(NamedTuple):
@@ -64,6 +65,7 @@ class Record(NamedTuple):
 class Described(NamedTuple):
     shape: "Shape"
     description: str
+    extras: Mapping[str, Any] = {}  # Further keywords that only inform the model.
 
 
 class Rule(NamedTuple):

@@ -18,6 +18,8 @@ from cattrs.gen import make_dict_structure_fn_from_attrs, override
 
 from ..._text import clip, describe
 from ...errors import ToolError
+from .foreign import ignored_keys
+from .json_schema import schema_of
 from .shapes import (
     Array,
     Constrained,
@@ -215,8 +217,10 @@ def _map(shape: Map, key: Hook, item: Hook) -> Hook:
     def entry(pair: tuple[str, Any], _: object) -> tuple[Any, Any]:
         try:
             name = key(pair[0], None)
-        except _Invalid:
+        except _Mismatch:
             raise _invalid(f"expected the key to be {_expected(shape.key)}") from None
+        except _Invalid as error:
+            raise _invalid(f"for the key, {error.problems[0].text}") from None
         return name, item(pair[1], None)
 
     def hook(value: Any, _: object) -> Any:
@@ -238,9 +242,22 @@ def _one_of(shape: OneOf, hooks: list[Hook]) -> Hook:
         other = {int: float, float: int}.get(kind)
         candidates[kind] = sorted(fitting, key=lambda pair: kinds(pair[0])[0] is other)
 
+    # A pydantic model ignores keys that it does not know, so it may fit a value that was meant for
+    # a later option, and drop most of it. So the options that would drop the fewest go first.
+    @functools.cache
+    def schemas(kind: type) -> list[dict[str, Any]]:
+        return [schema_of(option) for option, _ in candidates[kind]]
+
+    def in_order(value: Any) -> list[tuple[Shape, Hook]]:
+        fitting = candidates.get(type(value), [])
+        if len(fitting) < 2 or not isinstance(value, list | dict):
+            return fitting
+        losses = [ignored_keys(schema, value) for schema in schemas(type(value))]
+        return [fitting[n] for n in sorted(range(len(fitting)), key=losses.__getitem__)]
+
     def attempt(value: Any) -> object:
         failures, of_its_type = [], False
-        for option, hook in candidates.get(type(value), ()):
+        for option, hook in in_order(value):
             try:
                 return hook(value, None)
             except _Invalid as error:
@@ -344,7 +361,7 @@ def _record(shape: Record, hooks: list[Hook]) -> Hook:
         try:
             for name, make_default in defaults_to_make:
                 if name not in arguments:
-                    arguments[name] = make_default()
+                    arguments[name] = make_default(arguments)
             return shape.build(**arguments)
         except Exception as error:
             raise _as_invalid(error) from None
