@@ -4,6 +4,7 @@ The rules come from what providers document and what their users report, not fro
 A check yields the name of each rule that a body breaks.
 """
 
+import hashlib
 import itertools
 import json
 import re
@@ -48,6 +49,19 @@ def broken(rules):
 
 OPENAI_NAME = r"[A-Za-z0-9_-]{1,64}"
 
+# The parts of Chat Completions that a server takes from a user, if they are not OpenAI's.
+PARTS = {
+    "deepseek": {"text", "image_url"},
+    "gemini": {"text", "image_url"},
+    "groq": {"text", "image_url"},
+    "mistral": {"text", "image_url", "document_url"},
+}
+
+
+def has_bad_root(schemas):
+    refused = {"anyOf", "oneOf", "allOf", "enum", "not"}
+    return any(each.get("type") != "object" or refused & set(each) for each in schemas if each)
+
 
 def chat(body, server):
     messages = body["messages"]
@@ -57,6 +71,7 @@ def chat(body, server):
     alternates = server in ("mistral", "llama.cpp")
     allowed = {"model", "messages", "stream", "tools", "tool_choice", "max_tokens", "temperature"}
     allowed |= {"response_format", "parallel_tool_calls", "reasoning_effort"}
+    parts = {block["type"] for m in messages if m["role"] == "user" for block in blocks(m)}
     yield from broken(
         {
             "prefill": not messages or messages[-1]["role"] not in ("user", "tool"),
@@ -69,6 +84,13 @@ def chat(body, server):
             "assistant after assistant": alternates and ("assistant", "assistant") in roles,
             "unknown field": server == "mistral" and set(body) - allowed,
             "max_tokens": server == "openai" and "max_tokens" in body,
+            "part": parts - PARTS.get(server, {"text", "image_url", "file"}),
+            "no vision": server == "deepseek"
+            and "image_url" in parts
+            and "flash" not in body.get("model", ""),
+            "schema root": has_bad_root(
+                tool["function"].get("parameters") for tool in body.get("tools", [])
+            ),
             "choice without tools": "tool_choice" in body and not body.get("tools"),
             "name": not all(
                 fits(OPENAI_NAME, t["function"]["name"]) for t in body.get("tools", [])
@@ -123,6 +145,63 @@ def chat_message(message, server):
     )
 
 
+THINKING = ("thinking", "redacted_thinking")
+
+
+def signature(body, before=None):
+    """What Claude signs for a block that follows `before`, by default all the body's messages.
+
+    That is the instructions, the tools, the messages, and the last thinking block among them.
+    """
+    before = body["messages"] if before is None else before
+    content = [(message["role"], block) for message in before for block in blocks(message)]
+    thoughts = [b.get("signature") or b.get("data") for _, b in content if b["type"] in THINKING]
+    rest = [(role, block) for role, block in content if block["type"] not in THINKING]
+    prefix, previous = (
+        hashlib.sha256(json.dumps(each, sort_keys=True).encode()).hexdigest()[:16]
+        for each in ([body.get("system"), body.get("tools"), rest], thoughts[-1:])
+    )
+    return f"bound:{prefix}:{previous}"
+
+
+def has_unbound_thinking(body):
+    """Blocks may be left out from the start or from the end, but not from between others."""
+    is_first = True
+    for at, message in enumerate(body["messages"]):
+        for block in blocks(message):
+            signed = block.get("signature") or block.get("data") or ""
+            if block["type"] in THINKING and signed.startswith("bound:"):
+                expected = signature(body, body["messages"][:at])
+                if signed != expected and not (is_first and signed[:22] == expected[:22]):
+                    return True
+                is_first = False
+    return False
+
+
+def server_tools(body, turns):
+    """A server's call is answered in its own turn, or in the next if only results come between."""
+    owed = {}
+    for role, content in turns:
+        if role == "user":
+            if owed and of_type("tool_result", content) != content:
+                yield "open server tool"
+                return
+            continue
+        earlier = set(owed)
+        for block in content:
+            if block["type"] == "server_tool_use":
+                owed[block["id"]] = block["name"]
+            elif "tool_use_id" in block and not owed.pop(block["tool_use_id"], None):
+                yield "server result without call"
+        if earlier & set(owed):
+            yield "open server tool"
+        kinds = [block["type"] for block in content]
+        if "fallback" in kinds and {*THINKING, "tool_use"} & set(kinds[: kinds.index("fallback")]):
+            yield "before fallback"
+    if "code_execution" in owed.values() and "container" not in body:
+        yield "no sandbox"
+
+
 def messages(body, server):
     # Consecutive messages of one role are merged, not refused.
     turns = [
@@ -136,7 +215,10 @@ def messages(body, server):
     thinking = body.get("thinking", {})
     marks = sum("cache_control" in item for item in [body, *tools, *system, *outer, *inner])
     # The one reply that goes back last is one that the server paused, among its own tools.
-    paused = turns and any(block["type"].startswith("server_tool") for block in turns[-1][1])
+    paused = turns and any(b["type"] in ("server_tool_use", "compaction") for b in turns[-1][1])
+    model, forced = body.get("model", ""), body.get("tool_choice", {}).get("type")
+    cited = [each for block in outer for each in block.get("citations", ())]
+    yield from server_tools(body, turns)
     yield from broken(
         {
             "max_tokens": "max_tokens" not in body,
@@ -151,6 +233,13 @@ def messages(body, server):
             "repeated name": repeats([tool["name"] for tool in tools]),
             "arguments": not all(isinstance(call["input"], dict) for call in calls),
             "signature": not all(block.get("signature") for block in of_type("thinking", outer)),
+            "prefix": has_unbound_thinking(body),
+            "adaptive": "-4-5" in model and thinking.get("type") == "adaptive",
+            "effort": "haiku-4-5" in model and "effort" in body.get("output_config", {}),
+            "budget beside": thinking.get("type") == "enabled"
+            and (forced in ("any", "tool") or body.get("temperature", 1) != 1),
+            "cited file": any("file_id" in each for each in cited),
+            "schema root": has_bad_root(tool.get("input_schema") for tool in tools),
             "cache marks": marks > 4,
             "budget": thinking.get("type") == "enabled"
             and not 1024 <= thinking["budget_tokens"] < body["max_tokens"],
@@ -191,6 +280,8 @@ def responses(body, server):
     yield from broken(
         {
             "store": "store" not in body,
+            "schema root": has_bad_root(tool.get("parameters") for tool in functions),
+            "unanswered item": any(k in kinds for k in ("computer_call", "mcp_approval_request")),
             "strict": not all("strict" in tool for tool in functions),
             "prefill": not kinds or kinds[-1] not in inputs,
             "id": not all(ids),
@@ -216,6 +307,9 @@ def responses(body, server):
                 "call without reasoning": kind == "function_call" and "id" in item and not reasoned,
                 "result without call": kind == "function_call_output"
                 and item["call_id"] not in owed,
+                "assistant shape": kind == "assistant"
+                and not isinstance(item["content"], str)
+                and not {"id", "status"} <= set(item),
                 "message between calls": server == "deepseek" and is_message and owed,
                 "no content": is_message
                 and not any(block.get("text", "a file").strip() for block in blocks(item)),
@@ -237,6 +331,7 @@ SERVERS = {
     "mistral": (OpenAIChat, "https://api.mistral.ai/v1", "m"),
     "deepseek": (OpenAIChat, "https://api.deepseek.com", "m"),
     "gemini": (OpenAIChat, "https://generativelanguage.googleapis.com/v1beta/openai", "m"),
+    "groq": (OpenAIChat, "https://api.groq.com/openai/v1", "m"),
     "openrouter": (OpenAIChat, "https://openrouter.ai/api/v1", "m"),
     "llama.cpp": (OpenAIChat, "http://model.test/v1", "m"),
     "anthropic": (Anthropic, "https://api.anthropic.com", "m"),
@@ -272,11 +367,11 @@ def block(start, **deltas):
     ]
 
 
-def message(*content, stop="end_turn"):
+def message(*content, stop="end_turn", usage=None, **more):
     return sse(
         {"type": "message_start", "message": {}},
         *({**event, "index": index} for index, events in enumerate(content) for event in events),
-        {"type": "message_delta", "delta": {"stop_reason": stop}},
+        {"type": "message_delta", "delta": {"stop_reason": stop, **more}, "usage": usage},
         {"type": "message_stop"},
     )
 
@@ -341,20 +436,38 @@ def answer(kind, words="Hello"):
     return sse(delta(content=words), delta("stop"), "[DONE]")
 
 
+# A server's own words for a broken rule, where a client has to recognise them.
+WORDING = {
+    "prefix": "messages.1.content.0: Invalid `signature` in `thinking` block."
+    " The block is bound to a different conversation."
+}
+
+
+def refusal(words, status=400):
+    return httpx.Response(status, json={"error": {"message": words}})
+
+
 class Strict(Mock):
-    """A `Mock` of one of `SERVERS`. It answers 400 to a broken rule, and at last just "Hello"."""
+    """A `Mock` of one of `SERVERS`. It answers 400 to a broken rule, and at last just "Hello".
+
+    A response may also be a function of the request's body. `broken` lists the broken rules.
+    """
 
     def __init__(self, server, *responses, **options):
         kind, base_url, model = SERVERS[server]
-        super().__init__(*responses, kind=kind, base_url=base_url, model=model, **options)
-        self.server = server
+        super().__init__(*responses, kind=kind, **{"base_url": base_url, "model": model, **options})
+        self.server, self.broken = server, []
 
     def handle(self, request):
-        if found := faults(self.server, request.content):
+        if found := sorted(faults(self.server, request.content)):
             self.requests.append(request)
-            explanation = f"{self.server}: {sorted(found)} in {request.content!r}"
-            return httpx.Response(400, json={"error": {"message": explanation}})
+            self.broken += found
+            # The model reads an error's words, so the body must not be among them.
+            print(request.content)
+            return refusal(f"{self.server}: {[WORDING.get(rule, rule) for rule in found]}")
         self.responses = self.responses or [answer(type(self.model))]
+        if callable(self.responses[0]):
+            self.responses[0] = self.responses[0](json.loads(request.content))
         return super().handle(request)
 
     @property

@@ -364,6 +364,8 @@ def responses_call(call_id=ID, name="f", arguments="{}", **more):
 
 
 WORD, THINKING = {"type": "text", "text": "a"}, {"type": "thinking", "thinking": "a"}
+ANY_OF = {"type": "object", "anyOf": [{"required": ["a"]}]}
+BUDGET = {"thinking": {"type": "enabled", "budget_tokens": 1024}}
 BITMAP = {"type": "image", "source": {"media_type": "image/bmp"}}
 # The rule, and the history after a first user message or the fields that break it alone.
 BROKEN = {
@@ -383,6 +385,7 @@ BROKEN = {
         ("no content", [{**REPLY, "content": None}, USER]),
         ("empty tool_calls", [{**REPLY, "tool_calls": []}, USER]),
         ("max_tokens", {"max_tokens": 1}),
+        ("schema root", {"tools": [{"function": {"name": "f", "parameters": ANY_OF}}]}),
         ("choice without tools", {"tool_choice": "auto"}),
     ],
     "mistral": [
@@ -393,7 +396,11 @@ BROKEN = {
         ("unknown field", {"max_completion_tokens": 1}),
         ("unknown field", [{**REPLY, "reasoning_content": ""}, USER]),
     ],
-    "deepseek": [("reasoning_content", chat_call())],
+    "deepseek": [
+        ("reasoning_content", chat_call()),
+        ("no vision", [{**USER, "content": [{"type": "image_url"}]}]),
+    ],
+    "groq": [("part", [{**USER, "content": [{"type": "file"}]}])],
     "gemini": [("thought_signature", chat_call())],
     "llama.cpp": [("malformed arguments", chat_call(arguments="{"))],
     "anthropic": [
@@ -416,11 +423,27 @@ BROKEN = {
         ("cache marks", [{**USER, "content": [{**WORD, "cache_control": {}}] * 5}]),
         ("budget", {"thinking": {"type": "enabled", "budget_tokens": 2000}}),
         ("choice without tools", {"tool_choice": {"type": "auto"}}),
+        ("prefix", [{**REPLY, "content": [{**THINKING, "signature": "bound:"}, WORD]}, USER]),
+        ("open server tool", [{**REPLY, "content": [SEARCH]}, USER]),
+        ("server result without call", [{**REPLY, "content": [FOUND]}, USER]),
+        ("no sandbox", [{**REPLY, "content": [{**SEARCH, "name": "code_execution"}]}]),
+        ("before fallback", messages_call(after=[{"type": "fallback"}])),
+        ("adaptive", {"model": "claude-opus-4-5", "thinking": {"type": "adaptive"}}),
+        ("effort", {"model": "claude-haiku-4-5", "output_config": {"effort": "low"}}),
+        ("budget beside", {**BUDGET, "temperature": 0}),
+        ("cited file", [{**REPLY, "content": [{**WORD, "citations": [{"file_id": "f"}]}]}, USER]),
+        ("schema root", {"tools": [{"name": "f", "input_schema": ANY_OF}]}),
         ("image type", [{**USER, "content": [BITMAP]}]),
     ],
     "llama.cpp messages": [("user after tool", [*messages_call(), USER])],
     "openai responses": [
         ("store", {"store": None}),
+        (
+            "schema root",
+            {"tools": [{"type": "function", "name": "f", "strict": False, "parameters": ANY_OF}]},
+        ),
+        ("unanswered item", [{"type": "computer_call"}, USER]),
+        ("assistant shape", [{**REPLY, "content": [{"type": "output_text", "text": "a"}]}, USER]),
         ("strict", {"tools": [{"type": "function", "name": "f"}]}),
         ("prefill", [REPLY]),
         ("id", responses_call("")),

@@ -18,6 +18,10 @@ pytestmark = needs_recordings
 KINDS = {"openai-chat": OpenAIChat, "anthropic": Anthropic, "openai-responses": OpenAIResponses}
 CASES = sorted((SHARED / "streams").glob("*/*.json"))
 CAPTURES = SHARED / "real-model" / "captures"
+# A case's expected usage is the server's top-level count, which leaves out a compaction.
+ALSO_BILLED = {
+    "compaction_block": Usage(input_tokens=55_196, cached_input_tokens=55_096, output_tokens=83)
+}
 
 
 def splits(body):
@@ -70,7 +74,9 @@ async def test_a_recording(path):
             check_failure(exchange, case)
             continue
         assert exchange.error is None
-        assert exchange.result.usage == Usage(**expected["usage"])
+        assert exchange.result.usage == Usage(**expected["usage"]) + ALSO_BILLED.get(
+            path.stem, Usage()
+        )
         reason = "refusal" if expected["refusal"] else expected["finish_reason"] or "stop"
         assert exchange.result.finish_reason == reason
         if path.parent.name == "anthropic":  # Its server's own blocks have to be sent back.

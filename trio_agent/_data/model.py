@@ -71,6 +71,7 @@ OUT_OF_TOKENS = frozenset(
         "max_output_tokens",
         "incomplete",
         "model_context_window_exceeded",
+        "server_timeout",
     }
 )
 REFUSALS = frozenset({"refusal", "content_filter"})

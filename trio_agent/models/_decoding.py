@@ -5,10 +5,11 @@ import re
 from typing import Any
 
 from .. import _json
-from .._data.model import BlockEnd, Chunk, Counts, Finish, Request
+from .._data.model import BlockEnd, Chunk, Counts, Finish
 from .._state.draft import check_part_count
 from ..errors import ModelError, StreamTruncated
 from . import _failures
+from ._options import Sent
 from ._sse import SSEReader
 
 MAX_RESPONSE_BYTES = 512 * 1024 * 1024  # On the wire, where a word costs a few hundred bytes.
@@ -46,9 +47,8 @@ class Decoder(abc.ABC):
     When a method raises, `chunks` holds what came before the failure.
     """
 
-    def __init__(self, origin: str, request: Request) -> None:
-        self.request = request
-        self._origin = origin  # Marks provider data, which only its own server can read.
+    def __init__(self, sent: Sent) -> None:
+        self.sent = sent
         self.chunks: list[Chunk] = []
         # The model is at work, though it has nothing to show. A keep-alive does not count.
         self.progressed = False
@@ -69,7 +69,17 @@ class Decoder(abc.ABC):
         return self._parts
 
     def block_end(self, data: dict[str, Any]) -> BlockEnd:
-        return BlockEnd({"origin": self._origin, **data})
+        """Ends a block with `data`, marked as this server's, and with what the server refused."""
+        if self.sent.without:
+            data = {**data, "without": list(self.sent.without)}
+        return BlockEnd({"origin": self.sent.options.origin, **data} if data else None)
+
+    def citations(self, sent: Any) -> list[dict[str, Any]]:
+        """The objects in a server's list. Each counts as a part, which bounds their number."""
+        found = [each for each in sent if isinstance(each, dict)] if isinstance(sent, list) else []
+        for _ in found:
+            self.number_a_part()
+        return found
 
     def report(self, counts: Counts) -> None:
         if counts != self._counts:  # The same counts again are no progress.
@@ -79,7 +89,7 @@ class Decoder(abc.ABC):
     @property
     def spent(self) -> bool:
         """Whether the tokens ran out. Not every server says so, even in the middle of a call."""
-        limit, counts = self.request.max_output_tokens, self._counts
+        limit, counts = self.sent.request.max_output_tokens, self._counts
         return limit is not None and counts is not None and (counts.output_tokens or 0) >= limit
 
     def finish(self, reason: str) -> None:

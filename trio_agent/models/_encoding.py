@@ -27,9 +27,9 @@ from .._data.messages import (
 from .._data.model import Request, ToolSpec
 from .._text import clean
 from ..errors import UsageError
-from ._servers import Server
-
-JSON = dict[str, Any]
+from ._options import JSON, Options, Sent
+from ._replay import Replay
+from ._schemas import combines_at_its_root, is_enforceable
 
 _NOTED = Message("assistant", (TextPart("(Noted.)"),))
 
@@ -73,27 +73,16 @@ def calls_last(parts: Sequence[Part]) -> Sequence[Part]:
     return sorted(parts, key=lambda part: isinstance(part, ToolCall))
 
 
-_ENFORCEABLE = {"type", "description", "enum", "anyOf", "items", "properties", "required"}
-
-
-def is_enforceable(schema: Mapping[str, Any], *, all_required: bool) -> bool:
-    """Whether providers can constrain a model to this schema. They refuse one that they cannot."""
-    keywords, fields = set(schema), schema.get("properties", {})
-    if not all_required:
-        keywords.discard("default")
-    if schema.get("type") == "object":
-        keywords.discard("additionalProperties")
-        optional = set(fields) - set(schema.get("required", ()))
-        if schema.get("additionalProperties") is not False or (all_required and optional):
-            return False
-    inner = [*fields.values(), *schema.get("anyOf", ())]
-    if schema.get("type") == "array":
-        inner.append(schema.get("items") or {})
-    return (
-        keywords <= _ENFORCEABLE
-        and bool(keywords & {"type", "anyOf"})
-        and all(is_enforceable(each, all_required=all_required) for each in inner)
-    )
+def spoken_text(parts: Sequence[Part]) -> list[str]:
+    """The text of each part, or "". Servers join them, so commentary gets a paragraph's end."""
+    texts = [part.text if isinstance(part, TextPart) else "" for part in parts]
+    has_more = False
+    for at in reversed(range(len(parts))):
+        data = parts[at].provider_data
+        if has_more and texts[at] and isinstance(data, dict) and data.get("phase") == "commentary":
+            texts[at] = texts[at].rstrip("\n") + "\n\n"
+        has_more = has_more or bool(texts[at])
+    return texts
 
 
 def plain_reasoning(part: Part) -> str:
@@ -127,20 +116,16 @@ def data_url(attachment: Attachment) -> str:
     return f"data:{attachment.media_type};base64,{base64_of(attachment)}"
 
 
-@attrs.frozen
-class Options:
-    model: str
-    server: Server
-    temperature: float | None
-    reasoning_effort: str | None
-    tool_choice: str | None
-    extra_body: JSON
+def _listed(items: list[JSON]) -> bytes:
+    """Each item with a comma after it."""
+    return dumps(items)[1:-1] + b"," if items else b""
 
 
 @attrs.define
 class _Encoded:
     """What earlier requests of a conversation have encoded."""
 
+    replay: Replay  # As it was after `messages`.
     messages: tuple[Message, ...] = ()
     history: bytearray = attrs.Factory(bytearray)  # Each item with a comma after it.
     tools: list[tuple[str, str, Any]] = attrs.Factory(list)  # With copies of their schemas.
@@ -153,28 +138,19 @@ class Encoder(abc.ABC):
     history_key: ClassVar[str] = "messages"
     call_id: ClassVar[str]  # The pattern of the ids that the protocol accepts.
     strict_roles: ClassVar[bool] = False  # What to assume of a server that we do not know.
+    replay_type: ClassVar[type[Replay]] = Replay
 
-    def __init__(self, origin: str, options: Options) -> None:
+    def __init__(self, options: Options) -> None:
         self.options = options
         self._accepts_id = re.compile(options.server.call_id or self.call_id).fullmatch
-        self._origin = origin
 
-    def encode(self, request: Request, notes: AttemptNotes) -> bytes:
+    def encode(self, request: Request, notes: AttemptNotes, without: tuple[str, ...] = ()) -> Sent:
+        """`without` has the kinds of provider data that the server has just refused."""
         messages = request.messages
         if not messages:
             raise UsageError("a request needs at least one message")
-        known = self._encoded_so_far(messages, notes.cache)
-
-        # What follows the last assistant message may yet grow, and be merged differently.
-        start, added = len(known.messages), bytearray()
-        for index in range(start, len(messages)):
-            if messages[index].role == "assistant":
-                items = self._user_side(messages[start:index]) + self.assistant(messages[index])
-                added += dumps(items)[1:-1] + b"," if items else b""
-                start = index + 1
-        # We change the cache only once encoding has succeeded, so that its two fields always match.
-        known.history += added
-        known.messages = messages[:start]
+        # If the request fails again, the next will try with that data. So we keep nothing of this.
+        known = self._encoded_so_far(messages, {} if without else notes.cache)
 
         fields = self.fields(request, self._tool_choice(request, notes))
         for name, extra in self.options.extra_body.items():
@@ -183,12 +159,55 @@ class Encoder(abc.ABC):
         if extra_tools := fields.pop("tools", None):  # The provider's own, such as a web search.
             tools = (tools[:-1] + b"," if request.tools else b"[") + dumps(extra_tools)[1:]
         tools = b"" if tools == b"[]" else b',"tools":' + tools
+
+        replay = known.replay.copy()
+        cutoffs = replay.cutoffs_with(messages, len(known.messages))
+        if without:
+            cutoffs = {**cutoffs, **dict.fromkeys(without, len(messages))}
+        if cutoffs != replay.cutoffs or not replay.begin(fields, tools):
+            replay = self.replay_type(self.options, cutoffs)
+            replay.begin(fields, tools)
+            known.replay, known.messages, known.history = replay.copy(), (), bytearray()
+        tail = self._extend(known, messages, replay)
+        fields |= replay.end(messages)
+
         head = dumps({key: value for key, value in fields.items() if value is not None})
-        tail = dumps(self._user_side(messages[start:]))[1:-1]
         history = known.history if tail else known.history[:-1]
         preamble = b"".join(dumps(item) + b"," for item in self.preamble(request))
         key = b',"%s":[' % self.history_key.encode()
-        return b"".join((head[:-1], tools, key, preamble, history, tail, b"]}"))
+        body = b"".join((head[:-1], tools, key, preamble, history, tail[:-1], b"]}"))
+        return Sent(request, self.options, body, replay.prefix, without)
+
+    def encode_after_refusal(self, sent: Sent, error: str, notes: AttemptNotes) -> Sent | None:
+        """The request without the provider data that `error` is about, if it has any."""
+        for kind, pattern in self.replay_type.refusals.items():
+            if kind not in sent.without and re.search(pattern, error, re.IGNORECASE):
+                again = self.encode(sent.request, notes, (*sent.without, kind))
+                if again.body != sent.body:
+                    return again
+        return None
+
+    def _extend(self, known: _Encoded, messages: tuple[Message, ...], replay: Replay) -> bytes:
+        """Add to `known` the new messages whose encoding is final, and return that of the rest.
+
+        What follows the last assistant message may yet grow, and be merged differently. A paused
+        response will grow too, and `replay` may have decided by a message that comes later.
+        """
+        start, pieces = len(known.messages), []
+        final_pieces, final_messages, final_replay = 0, start, known.replay
+        for index in range(start, len(messages)):
+            if messages[index].role == "assistant":
+                pieces.append(self._user_side(messages[start:index], replay))
+                pieces.append(_listed(self.assistant(replay.sendable(messages, index))))
+                replay.add(pieces[-1])
+                start = index + 1
+                if replay.horizon <= index < len(messages) - 1:
+                    final_pieces, final_messages, final_replay = len(pieces), start, replay.copy()
+        pieces.append(self._user_side(messages[start:], replay))
+        # We change the cache only once encoding has succeeded, so that its fields always match.
+        known.history += b"".join(pieces[:final_pieces])
+        known.messages, known.replay = messages[:final_messages], final_replay
+        return b"".join(pieces[final_pieces:])
 
     def _tools_json(self, tools: Sequence[ToolSpec], known: _Encoded) -> bytes:
         # A schema is a dict that its owner may change, so we compare it with a copy.
@@ -203,22 +222,24 @@ class Encoder(abc.ABC):
         # takes an object to equal itself without looking inside.
         known: _Encoded | None = cache.pop(self, None)
         if known is None or messages[: len(known.messages)] != known.messages:
-            known = _Encoded()
+            known = _Encoded(self.replay_type(self.options, {}))
         cache[self] = known
         if len(cache) > _CACHED_ENCODERS:
             del cache[next(iter(cache))]  # The one that has gone unused for longest.
         return known
 
-    def _user_side(self, messages: Sequence[Message]) -> list[JSON]:
+    def _user_side(self, messages: Sequence[Message], replay: Replay) -> bytes:
         results: list[ToolResult] = []
-        said: list[Part] = []
+        said = list(replay.take_notes())
         for message in messages:
             for part in message.parts:
                 if isinstance(part, ToolResult):
                     results.append(part)
                 else:
                     said.append(part)
-        return self.user(results, said) if messages else []
+        encoded = _listed(self.user(results, said)) if messages or said else b""
+        replay.add(encoded)
+        return encoded
 
     def interlude(self) -> list[JSON]:
         """What has to stand between tool results and the user's next words."""
@@ -232,14 +253,10 @@ class Encoder(abc.ABC):
         assert isinstance(part, Attachment)
         if is_text(part):
             return text_of(part)
-        if not self.options.server.attachments:
+        server = self.options.server
+        if not (server.images if part.media_type.startswith("image/") else server.pdf_part):
             return f"[A file of type {part.media_type}, not shown here.]"
         return None
-
-    def own_data(self, part: Part) -> JSON:
-        """The part's provider data, if it came from this server by this protocol."""
-        data = part.provider_data
-        return data if isinstance(data, dict) and data.get("origin") == self._origin else {}
 
     def wire_id(self, call_id: str) -> str:
         """The id, or if this server would refuse it a stable stand-in that all accept."""
@@ -265,7 +282,8 @@ class Encoder(abc.ABC):
 
     def schema_to_send(self, request: Request) -> Mapping[str, Any] | None:
         allowed = self.options.server.schema_with_tools or not request.tools
-        return request.output_schema if allowed else None
+        schema = request.output_schema if allowed else None
+        return None if schema is None or combines_at_its_root(schema) else schema
 
     def json_schema(self, request: Request) -> JSON | None:
         """The answer's schema, as both of OpenAI's protocols describe one."""

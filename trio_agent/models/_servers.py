@@ -1,4 +1,7 @@
-"""How the servers that we know differ."""
+"""How the servers and the models that we know differ."""
+
+import re
+from typing import Any, Literal
 
 import attrs
 import httpx
@@ -6,11 +9,13 @@ import httpx
 
 @attrs.frozen(kw_only=True)
 class Server:
-    """The defaults suit a server that we do not know, such as vLLM or llama.cpp."""
+    """A server, as it treats one model. The defaults suit one that we do not know, such as vLLM."""
 
     path: str = ""  # Used when the base URL has none, or only its beginning.
     key_variables: tuple[str, ...] = ()  # By default, that of the protocol.
     needs_key: bool = False
+    # The entry describes OpenAI's protocols only. The host serves Anthropic's on other terms.
+    openai_only: bool = False
     max_tokens_field: str = "max_tokens"
     stream_options: bool = True  # Usage has to be asked for.
     call_id: str | None = None  # The ids it accepts, if not those of the protocol.
@@ -21,31 +26,44 @@ class Server:
     json_schema: bool = True  # Otherwise it knows only response_format json_object.
     # Whether it takes an answer's schema beside tools. Others refuse that, or stop calling tools.
     schema_with_tools: bool = False
-    attachments: bool = True
+    images: bool = True
+    # The part of Chat Completions that carries a PDF. None if the server takes no PDF at all.
+    pdf_part: Literal["file", "image_url", "document_url"] | None = "file"
+
+    # The rest applies to Anthropic's protocol only.
+    default_max_tokens: int = 8192  # The protocol insists on a number, and thinking counts too.
+    binds_thinking: bool = True  # It refuses signed thinking once anything before it has changed.
+    adaptive_thinking: bool = True  # Otherwise thinking needs a budget of tokens.
+    efforts: tuple[str, ...] | None = None  # The efforts it takes, rising, if it does not take all.
 
 
-def _hosted(path: str, *key_variables: str, **differences: object) -> Server:
-    return Server(path=path, key_variables=key_variables, needs_key=True, **differences)  # type: ignore[arg-type]
+def _hosted(path: str, *key_variables: str, **differences: Any) -> Server:
+    return Server(path=path, key_variables=key_variables, needs_key=True, **differences)
 
 
-_OLLAMA = Server(path="/v1", key_variables=("OLLAMA_API_KEY",))
+_OPENAI = _hosted(
+    "/v1",
+    "OPENAI_API_KEY",
+    max_tokens_field="max_completion_tokens",
+    strict_roles=False,
+    schema_with_tools=True,
+)
+_AZURE = attrs.evolve(_OPENAI, path="/openai/v1", key_variables=("AZURE_OPENAI_API_KEY",))
+_FOUNDRY = attrs.evolve(
+    _AZURE, key_variables=("AZURE_OPENAI_API_KEY", "OPENAI_API_KEY"), openai_only=True
+)
+_OLLAMA = Server(path="/v1", key_variables=("OLLAMA_API_KEY",), pdf_part=None)
+_MISTRAL_ID = r"[A-Za-z0-9]{9}"
 
 # By host, by domain (with a leading dot), or by port.
 SERVERS: dict[str | int, Server] = {
-    "api.openai.com": _hosted(
-        "/v1",
-        "OPENAI_API_KEY",
-        max_tokens_field="max_completion_tokens",
-        strict_roles=False,
-        schema_with_tools=True,
-    ),
-    ".openai.azure.com": _hosted(
-        "/openai/v1",
-        "AZURE_OPENAI_API_KEY",
-        max_tokens_field="max_completion_tokens",
-        strict_roles=False,
-        schema_with_tools=True,
-    ),
+    "api.openai.com": _OPENAI,
+    ".api.openai.com": _OPENAI,
+    ".openai.azure.com": _AZURE,
+    ".services.ai.azure.com": _FOUNDRY,
+    ".cognitiveservices.azure.com": _FOUNDRY,
+    ".api.cognitive.microsoft.com": _FOUNDRY,
+    ".openai.azure.us": _FOUNDRY,
     "api.anthropic.com": _hosted("/v1", "ANTHROPIC_API_KEY", schema_with_tools=True),
     "api.deepseek.com": _hosted(
         "",
@@ -53,12 +71,21 @@ SERVERS: dict[str | int, Server] = {
         strict_roles=False,
         needs_reasoning=True,
         json_schema=False,
-        attachments=False,
+        images=False,
+        pdf_part=None,
+        binds_thinking=False,
     ),
     "openrouter.ai": _hosted("/api/v1", "OPENROUTER_API_KEY"),
-    "api.groq.com": _hosted("/openai/v1", "GROQ_API_KEY", max_tokens_field="max_completion_tokens"),
+    "api.groq.com": _hosted(
+        "/openai/v1", "GROQ_API_KEY", max_tokens_field="max_completion_tokens", pdf_part=None
+    ),
     "api.mistral.ai": _hosted(
-        "/v1", "MISTRAL_API_KEY", strict_roles=True, stream_options=False, call_id=r"[A-Za-z0-9]{9}"
+        "/v1",
+        "MISTRAL_API_KEY",
+        strict_roles=True,
+        stream_options=False,
+        call_id=_MISTRAL_ID,
+        pdf_part="document_url",
     ),
     "generativelanguage.googleapis.com": _hosted(
         "/v1beta/openai",
@@ -66,26 +93,37 @@ SERVERS: dict[str | int, Server] = {
         "GOOGLE_API_KEY",
         strict_roles=False,
         needs_signature=True,
+        pdf_part="image_url",
     ),
     "ollama.com": _OLLAMA,
     11434: _OLLAMA,
 }
 
-# Their chat template wants Mistral's ids, whoever serves them.
-_MISTRAL_MODELS = (
-    "mistral",
-    "mixtral",
-    "ministral",
-    "magistral",
-    "devstral",
-    "codestral",
-    "pixtral",
-)
+# Each pattern is searched for in "model@host", in lower case. All that match apply, in this order.
+MODELS: dict[str, dict[str, Any]] = {
+    # Their chat template wants Mistral's ids, whoever serves them.
+    r"(mistral|mixtral|ministral|magistral|devstral|codestral|pixtral).*@": {
+        "call_id": _MISTRAL_ID,
+        "strict_roles": True,
+    },
+    r"stral.*@.*\.azure\.com$": {"max_tokens_field": "max_tokens"},
+    r"(flash|vision).*@api\.deepseek\.com$": {"images": True},
+    r"claude-(opus|sonnet|haiku|fable|mythos).*@": {"default_max_tokens": 64_000},
+    # These want their thinking back beside its calls, whatever has changed before it.
+    r"(claude-(3|\w+-4)|deepseek|kimi|minimax|glm).*@": {"binds_thinking": False},
+    # Claude 3, and Claude 4 up to 4.5.
+    r"claude-(3|\w+-4([-.][015](?!\d)|-\d{8}|@))": {"adaptive_thinking": False, "efforts": ()},
+    r"claude-opus-4[-.]5": {"efforts": ("low", "medium", "high")},
+    r"claude-\w+-4([-.][01](?!\d)|-\d{8}|@)": {"default_max_tokens": 8192},
+}
 
 
-def server_at(url: httpx.URL, model: str) -> Server:
+def server_at(url: httpx.URL, model: str, *, speaks_openai: bool) -> Server:
     keys = (url.host, "." + url.host.partition(".")[2], url.port)
     server = next((SERVERS[key] for key in keys if key in SERVERS), Server())
-    if any(name in model.lower() for name in _MISTRAL_MODELS):
-        return attrs.evolve(server, call_id=SERVERS["api.mistral.ai"].call_id, strict_roles=True)
+    if server.openai_only and not speaks_openai:
+        server = Server()
+    for pattern, differences in MODELS.items():
+        if re.search(pattern, f"{model}@{url.host}".lower()):
+            server = attrs.evolve(server, **differences)
     return server

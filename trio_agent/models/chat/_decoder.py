@@ -6,10 +6,11 @@ from typing import Any
 
 import attrs
 
-from ..._data.model import CUT_SHORT, Call, Counts, Reasoning, Request, Text
-from ...errors import ModelError
+from ..._data.model import CUT_SHORT, Call, Counts, Reasoning, Text
 from .. import _failures
 from .._decoding import Decoder, count, string
+from .._options import Sent
+from ._finish_reasons import check_reason, plain_reason
 from ._think_tags import ThinkTags
 
 _ORDINARY = frozenset({"role", "content", "tool_calls"})  # The fields of most deltas.
@@ -39,10 +40,10 @@ class _Call:
 
 
 class ChatDecoder(Decoder):
-    """Owns one response's calls, reasoning details and finish reason."""
+    """Owns one response's calls, reasoning details, citations and finish reason."""
 
-    def __init__(self, origin: str, request: Request) -> None:
-        super().__init__(origin, request)
+    def __init__(self, sent: Sent) -> None:
+        super().__init__(sent)
         self._finish_reason = ""
         self._refused = False
         self._tags = ThinkTags()
@@ -50,7 +51,9 @@ class ChatDecoder(Decoder):
         self._by_index: dict[object, _Call] = {}
         self._by_id: dict[tuple[object, str], _Call] = {}
         self._early_signature: Any = None
-        self._has_reasoning_content = False
+        self._reasoning_names: set[str] = set()
+        self._citations: list[dict[str, Any]] = []
+        self._sources: Any = None
         self._details: list[dict[str, Any]] = []
 
     def decode(self, event: dict[str, Any]) -> None:
@@ -64,7 +67,9 @@ class ChatDecoder(Decoder):
             reason = choice.get("finish_reason")
             # A server may send two reasons. If the first says "cut short", we keep the first.
             if reason and self._finish_reason not in CUT_SHORT:
-                self._finish_reason = string(reason)
+                self._finish_reason = plain_reason(string(reason))
+        if "citations" in event:  # Perplexity repeats its whole list in every event.
+            self._sources = event.get("search_results") or event["citations"] or self._sources
         if usage := event.get("usage") or (
             "x_groq" in event and (event["x_groq"] or {}).get("usage")
         ):
@@ -85,6 +90,9 @@ class ChatDecoder(Decoder):
                 self._call_fragment(fragment)
         if ordinary:
             return
+        for note in self.citations(delta.get("annotations")):
+            inner = note.get("url_citation")
+            self._citations.append({"type": "url_citation", **inner} if inner else note)
         if refusal := delta.get("refusal"):
             self._refused = True
             self.chunks.append(Text(string(refusal)))
@@ -102,14 +110,15 @@ class ChatDecoder(Decoder):
             if text := string(part.get("text")):
                 self._text(text)
         elif thinking := part.get("thinking"):
+            self._reasoning_names.add("thinking")
             pieces = [thinking] if isinstance(thinking, str) else [p.get("text") for p in thinking]
             self.chunks += [Reasoning(string(piece)) for piece in pieces if piece]
 
     def _reasoning(self, delta: dict[str, Any]) -> None:
         # A server may send the same reasoning under several names.
-        text = string(delta.get("reasoning_content"))
-        self._has_reasoning_content |= bool(text)
-        text = text or string(delta.get("reasoning"))
+        name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+        if text := string(delta.get(name)):
+            self._reasoning_names.add(name)
         detailed = "".join(map(self._detail, delta.get("reasoning_details") or ()))
         if text or detailed:
             self.chunks.append(Reasoning(text or detailed))
@@ -149,6 +158,8 @@ class ChatDecoder(Decoder):
                 name = name or (call.name if call and not call_id else "")
                 call = _Call(len(self._calls))
                 self.chunks += self._tags.flush()
+                if not self._calls and self._tags.past and (cited := self._take_citations()):
+                    self.chunks.append(self.block_end(cited))
                 self._calls.append(call)
                 if self._early_signature:
                     self._sign(call, self._early_signature)
@@ -184,6 +195,13 @@ class ChatDecoder(Decoder):
         if call and signature:
             call.data["extra_content"] = signature
 
+    def _take_citations(self) -> dict[str, Any]:
+        sources = self._sources if isinstance(self._sources, list) else []
+        listed = [{"url": each} if isinstance(each, str) else each for each in sources]
+        citations = self._citations or self.citations(listed)
+        self._citations, self._sources = [], None
+        return {"citations": citations} if citations else {}
+
     def _usage(self, usage: dict[str, Any]) -> None:
         prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
         if prompt is not None and (total := count(usage, "total_tokens")):
@@ -203,16 +221,20 @@ class ChatDecoder(Decoder):
             self.done()
 
     def done(self) -> None:
-        if self._finish_reason in ("error", "insufficient_system_resource", "abort"):
-            raise ModelError(f"the server gave up ({self._finish_reason})", retryable=True)
-        self.chunks += self._tags.flush()
+        self.chunks += (rest := self._tags.flush())
+        has_output = bool(self._tags.past or self._calls or self._refused or rest)
+        check_reason(self._finish_reason, has_output=has_output)
         # What has to go back with the message rides on its last part.
         data: dict[str, Any] = {}
         if self._calls:
             self._sign(self._calls[-1], self._early_signature)
             data = self._calls[-1].data
-        if self._has_reasoning_content:
+        data |= self._take_citations()
+        if "reasoning_content" in self._reasoning_names:
             data["reasoning_content"] = True
+        elif not self._details and (self._reasoning_names or self._tags.has_closed):
+            name = min(self._reasoning_names, default="tags")
+            data |= {"reasoning_as": name, "model": self.sent.options.model}
         if self._details:
             data["reasoning_details"] = [
                 {k: "".join(v) if k in ("text", "summary") else v for k, v in detail.items()}

@@ -3,14 +3,16 @@
 from ..._data.messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult
 from ..._data.model import Request, ToolSpec
 from .._encoding import (
-    JSON,
     Encoder,
     arguments_text,
     data_url,
     plain_reasoning,
     result_text,
+    spoken_text,
     wire_name,
 )
+from .._options import JSON
+from .._schemas import as_one_object
 
 # What Gemini accepts for a call that it did not make.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -49,28 +51,34 @@ class ChatEncoder(Encoder):
         function = {
             "name": spec.name,
             "description": spec.description,
-            "parameters": spec.parameters,
+            "parameters": as_one_object(spec.parameters),
         }
         return {"type": "function", "function": function}
 
     def assistant(self, message: Message) -> list[JSON]:
         server = self.options.server
-        item: JSON = {"role": "assistant", "content": message.text or None}
+        text = "".join(spoken_text(message.parts))
+        item: JSON = {"role": "assistant", "content": text or None}
         if calls := [self._call(part) for part in message.parts if isinstance(part, ToolCall)]:
             item["tool_calls"] = calls
             if server.needs_signature:
                 calls[0].setdefault("extra_content", _NO_SIGNATURE)
-        data = {key: value for part in message.parts for key, value in self.own_data(part).items()}
+        data = {k: v for part in message.parts for k, v in self.options.own_data(part).items()}
         if details := data.get("reasoning_details"):
             item["reasoning_details"] = details
         if server.needs_reasoning or data.get("reasoning_content"):
             item["reasoning_content"] = "".join(map(plain_reasoning, message.parts))
+        elif data.get("model") == self.options.model:
+            # Another model on the same server may have no reasoning, and refuse to be sent any.
+            thought = "".join(map(plain_reasoning, message.parts))
+            if thought and (calls or data["reasoning_as"] != "tags"):
+                item |= _with_reasoning(data["reasoning_as"], thought, text)
         return [item]
 
     def _call(self, call: ToolCall) -> JSON:
         function = {"name": wire_name(call), "arguments": arguments_text(call)}
         item = {"id": self.wire_id(call.id), "type": "function", "function": function}
-        if extra := self.own_data(call).get("extra_content"):
+        if extra := self.options.own_data(call).get("extra_content"):
             item["extra_content"] = extra
         return item
 
@@ -96,7 +104,20 @@ class ChatEncoder(Encoder):
         if (text := self.text_of(part)) is not None:
             return {"type": "text", "text": text}
         assert isinstance(part, Attachment)
-        if part.media_type.startswith("image/"):
-            return {"type": "image_url", "image_url": {"url": data_url(part)}}
-        file = {"filename": part.name or "document.pdf", "file_data": data_url(part)}
-        return {"type": "file", "file": file}
+        url, name = data_url(part), part.name or "document.pdf"
+        kind = "image_url" if part.media_type.startswith("image/") else self.options.server.pdf_part
+        if kind == "image_url":
+            return {"type": "image_url", "image_url": {"url": url}}
+        if kind == "document_url":
+            return {"type": "document_url", "document_url": url, "document_name": name}
+        return {"type": "file", "file": {"filename": name, "file_data": url}}
+
+
+def _with_reasoning(form: str, thought: str, text: str) -> JSON:
+    """The fields that give a message its reasoning, in the form in which the server sent it."""
+    if form == "tags":
+        return {"content": f"<think>{thought}</think>\n\n{text}"}
+    if form == "thinking":
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
+        return {"content": [thinking, {"type": "text", "text": text}] if text else [thinking]}
+    return {"reasoning": thought}

@@ -11,12 +11,12 @@ class ThinkTags:
     def __init__(self) -> None:
         self.past = False  # All that follows is plain text.
         self._inside = False
-        self._closed = False
+        self.has_closed = False
         self._held = ""  # May be the start of a tag.
 
     def feed(self, text: str) -> list[Text | Reasoning]:
         text, self._held = self._held + text, ""
-        if not self._inside and not self._closed:
+        if not self._inside and not self.has_closed:
             start = text.lstrip()
             if _OPEN.startswith(start) and start != _OPEN and len(text) < 64:
                 self._held = text
@@ -30,7 +30,7 @@ class ThinkTags:
         if self._inside:
             thought, tag, text = text.partition(_CLOSE)
             if tag:
-                self._inside, self._closed = False, True
+                self._inside, self.has_closed = False, True
             elif (at := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[at:]):
                 thought, self._held = thought[:at], thought[at:]
             chunks.append(Reasoning(thought))

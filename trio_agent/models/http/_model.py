@@ -1,10 +1,8 @@
 """What all our models share: configuration, and the way of one request."""
 
-import base64
 import contextlib
 import functools
 import os
-import re
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -13,15 +11,19 @@ import httpx
 import trio
 
 from ..._attempt_notes import AttemptNotes
+from ..._cancel import launch_gate
 from ..._checks import check_seconds, check_type
 from ..._data.model import Chunk, Emit, Request
 from ..._entry import require_trio
+from ..._logging import logger
 from ..._stall import StallDeadline
 from ...errors import AuthenticationFailed, ModelError, UsageError
 from .. import _failures
 from .._decoding import Decoder
-from .._encoding import Encoder, Options, dumps
+from .._encoding import Encoder, dumps
+from .._options import Options, Sent
 from .._servers import Server, server_at
+from ._headers import KeyFunction, all_headers, ask_for_key, callers_headers, warn_if_exposed
 from ._secrets import redact, secrets_in
 from ._transport import Client, Post, Transport, network_errors
 
@@ -40,7 +42,7 @@ class HTTPModel:
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: str | KeyFunction | None = None,
         headers: Mapping[str, str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
         http_client: Client | None = None,
@@ -54,6 +56,7 @@ class HTTPModel:
             model: The provider's name for the model.
             base_url: By default from the environment, or else the provider's own.
             api_key: By default from the usual environment variable of the server at `base_url`.
+                A function, plain or async, is asked before each request.
             headers: Added to every request.
             extra_body: Merged into every request. None removes a field; a list adds to ours.
             http_client: Your own `AsyncClient`, from httpx or httpx2. It stays yours to close.
@@ -81,7 +84,7 @@ class HTTPModel:
 
         url_from_environment = None if base_url else os.environ.get(f"{self._variables}_BASE_URL")
         base = _parse_url(str(base_url or url_from_environment or self._default_url))
-        server = server_at(base, model)
+        server = server_at(base, model, speaks_openai=self._variables == "OPENAI")
         # A known server gets only its own key. We also try the protocol's key if the server has no
         # variable, or if its URL came from the environment.
         if url_from_environment or not server.key_variables:
@@ -89,17 +92,19 @@ class HTTPModel:
             server = attrs.evolve(server, key_variables=variables)
         self._url = base.copy_with(path=self._path(base, server), userinfo=b"")
 
-        sent = self._headers(base, server, api_key, headers or {})
-        self._secrets = secrets_in(sent, base)
+        self._key_function = api_key if callable(api_key) else None
+        self._callers_headers = callers_headers(base, headers or {})
+        self._headers = self._first_headers(server, "" if callable(api_key) else api_key)
+        self._secrets = secrets_in(self._headers, base)
         self._missing_key = server.key_variables[0] if server.needs_key else None
-        if self._secrets or http_client is not None:
+        if self._secrets or self._key_function or http_client is not None:
             self._missing_key = None
-        self._transport = Transport(self._url, sent, http_client)
+        self._transport = Transport(self._url, self._headers, http_client)
 
-        self._origin = f"{self._endpoint.rpartition('/')[2]}@{base.host}"
-        extra_body = self._checked(extra_body or {})
-        options = Options(model, server, temperature, reasoning_effort, tool_choice, extra_body)
-        self._encoder = self._encoder_type(self._origin, options)
+        origin = f"{self._endpoint.rpartition('/')[2]}@{base.host}"
+        extra = self._checked(extra_body or {})
+        options = Options(model, origin, server, temperature, reasoning_effort, tool_choice, extra)
+        self._encoder = self._encoder_type(options)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} at {self._url.copy_with(query=None)}>"
@@ -126,10 +131,31 @@ class HTTPModel:
                 f"no API key for {self._url.host}: set {self._missing_key}, or pass api_key"
             )
         notes = AttemptNotes.for_request(request)
-        post = Post(self._encoder.encode(request, notes))
-        decoder = self._decoder_type(self._origin, request)
-        notes.reads_socket = True
+        sent = self._encoder.encode(request, notes)
+        while True:
+            try:
+                return await self._send(sent, notes, emit)
+            except ModelError as error:
+                # The server may have refused its own data in the history. `_replay` explains.
+                again = None
+                if error.status in (400, 404, 422):
+                    again = self._encoder.encode_after_refusal(sent, str(error), notes)
+                if again is None:
+                    raise
+            sent = again
+            logger.info("%r refused its own %s, which is now left out", self, sent.without[-1])
+
+    async def _send(self, sent: Sent, notes: AttemptNotes, emit: Emit) -> None:
+        post, decoder, secrets = Post(sent.body), self._decoder_type(sent), self._secrets
         try:
+            if self._key_function is not None:
+                key = await ask_for_key(self._key_function)
+                secrets = [*secrets, key]
+                await launch_gate()
+                self._use_key(key)
+            elif sent.without:
+                await launch_gate()
+            notes.reads_socket = True
             if notes.model is self:
                 await self._transport.send(post, functools.partial(self._read, decoder, emit))
             else:
@@ -137,7 +163,7 @@ class HTTPModel:
         except BaseException as error:
             notes.report(billable=post.billable, error=error)
             if isinstance(error, ModelError):
-                redact(error, self._secrets)
+                redact(error, secrets)
             raise
         else:
             notes.report(billable=post.billable, error=None)
@@ -199,34 +225,29 @@ class HTTPModel:
     def _protocol_headers(self, key: str, *, own_variables: bool) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
-    def _headers(
-        self, base: httpx.URL, server: Server, api_key: str | None, extra: Mapping[str, str]
-    ) -> httpx.Headers:
+    def _first_headers(self, server: Server, api_key: str | None) -> httpx.Headers:
         key = api_key
         if key is None:
             key = next(filter(None, map(os.environ.get, server.key_variables)), "")
-        check_type("api_key", key, str)
+        if not isinstance(key, str):
+            raise UsageError(f"api_key must be str or a function, not {type(key).__name__}")
         own_variables = api_key is None and f"{self._variables}_API_KEY" in server.key_variables
-        headers = {
-            "content-type": "application/json",
-            "accept": "text/event-stream",
-            "accept-encoding": "identity",
-            "user-agent": "trio-agent",
-            **self._protocol_headers(key.strip(), own_variables=own_variables),
-        }
-        if base.userinfo:
-            credentials = base64.b64encode(f"{base.username}:{base.password}".encode())
-            headers["authorization"] = f"Basic {credentials.decode()}"
-        for name in extra:
-            check_type("a header's name", name, str)
-        headers |= {name.lower(): value for name, value in extra.items()}
-        for name, value in headers.items():
-            # h11 would refuse a bad header with an error that quotes its value, which may be a key.
-            if not re.fullmatch(r"[!#-'*+.^_`|~0-9a-z-]+", name):
-                raise UsageError(f"{name!r} cannot name a header")
-            if not (isinstance(value, str) and value.isascii() and value.isprintable()):
-                raise UsageError(f"the API key or header {name!r} must be printable ASCII text")
-        return httpx.Headers({name: value.strip() for name, value in headers.items()})
+        keyed = self._protocol_headers(key.strip(), own_variables=own_variables)
+        keyless = self._protocol_headers("", own_variables=False)
+        if api_key is None and keyed.keys() - keyless.keys() - self._callers_headers.keys():
+            warn_if_exposed(self._url)
+        return all_headers(keyed, self._callers_headers)
+
+    def _use_key(self, key: str) -> None:
+        """Put `key` in the headers, which all requests share.
+
+        The transport copies them before it first waits. So a request that is sent in this same
+        task step gets this key, whatever other requests are doing.
+        """
+        keyed = self._protocol_headers(key, own_variables=False)
+        headers = all_headers(keyed, self._callers_headers)
+        self._headers.clear()
+        self._headers.update(headers)
 
     def _checked(self, extra_body: Mapping[str, Any]) -> dict[str, Any]:
         if ours := {"stream", "model", self._encoder_type.history_key} & extra_body.keys():

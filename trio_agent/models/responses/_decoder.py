@@ -11,30 +11,35 @@ from ..._data.model import (
     Call,
     Counts,
     Reasoning,
-    Request,
     Text,
 )
 from .. import _failures
 from .._decoding import Decoder, count, string
+from .._options import Sent
 
 
 @attrs.define(eq=False)
 class _Item:
-    """Owns how much of one output item has been passed on."""
+    """Owns how much of one output item has been passed on, and its provider data."""
 
     number: int
     streamed: int = 0  # Characters that have come as deltas.
     done: bool = False
+    is_call: bool = False
+    data: dict[str, Any] = attrs.Factory(dict)
 
 
 class ResponsesDecoder(Decoder):
     """Owns one response's output items, and reasoning that came late."""
 
-    def __init__(self, origin: str, request: Request) -> None:
-        super().__init__(origin, request)
+    def __init__(self, sent: Sent) -> None:
+        super().__init__(sent)
         self._items: dict[object, _Item] = {}
         self._latest: _Item | None = None
         self._writing: _Item | None = None  # Whose block is open.
+        # A history drops the parts after its last text or call, so the server's own items ride on
+        # the text or call before them. A finished answer is held open here in case any follow.
+        self._answer: _Item | None = None
         self._calls: list[_Item] = []
         self._late_reasoning: list[dict[str, Any]] = []
         self._refused = self._cut_call = self._malformed_call = False
@@ -49,6 +54,10 @@ class ResponsesDecoder(Decoder):
                 self._write(self._item(event), Reasoning, string(event["delta"]))
             case "response.function_call_arguments.delta":
                 self._write(self._item(event), Call, string(event["delta"]))
+            case "response.output_text.annotation.added":
+                self.progressed = True
+                cited = self.citations([event.get("annotation")])
+                self._item(event).data.setdefault("citations", []).extend(cited)
             case "response.output_item.added":
                 self._name_call(self._item(event, new=True), event["item"])
             case "response.output_item.done":
@@ -77,8 +86,17 @@ class ResponsesDecoder(Decoder):
 
     def _turn_to(self, item: _Item) -> None:
         if self._writing is not item:
+            self._end_answer()
             self._writing = item
             self.chunks.append(BlockEnd())
+
+    def _end_answer(self) -> None:
+        if self._answer is not None:
+            self.chunks.append(self.block_end(self._answer.data))
+            self._answer = None
+
+    def end_of_body(self) -> None:
+        self._end_answer()
 
     def _write(self, item: _Item, kind: type[Text | Reasoning | Call], text: str) -> None:
         if text:
@@ -96,13 +114,16 @@ class ResponsesDecoder(Decoder):
             call_id, name = string(whole.get("call_id")), string(whole.get("name"))
             self.chunks.append(Call(index=item.number, id=call_id, name=name))
             self._items["call", call_id] = item
-            self._calls.append(item)
+            if not item.is_call:
+                item.is_call = True
+                self._calls.append(item)
+            if namespace := string(whole.get("namespace")):
+                item.data["namespace"] = namespace
 
     def _item_done(self, item: _Item, whole: dict[str, Any]) -> None:
         """Some servers send no deltas, so whatever has not been streamed is taken from here."""
         item.done = True
         self._name_call(item, whole)
-        data: dict[str, Any] = {}
         match whole["type"]:
             case "function_call":
                 arguments = string(whole.get("arguments"))
@@ -110,11 +131,7 @@ class ResponsesDecoder(Decoder):
                 self._cut_call |= whole.get("status") == "incomplete"
                 self._malformed_call |= not _is_json(arguments)
             case "message":
-                self._refused |= any(part.get("refusal") for part in whole.get("content") or ())
-                if not item.streamed:
-                    self._write(item, Text, _text_of(whole.get("content")))
-                if whole.get("phase") and self._writing is item:
-                    data["phase"] = string(whole["phase"])
+                self._message_done(item, whole)
             case "reasoning":
                 if not item.streamed:
                     self._write(
@@ -129,25 +146,54 @@ class ResponsesDecoder(Decoder):
                     }
                     if item is self._latest:
                         self._turn_to(item)
-                        data["reasoning"] = [sealed]
+                        self.chunks.append(self.block_end({"reasoning": [sealed]}))
                     else:
                         self.number_a_part()
                         self._late_reasoning.append(sealed)
-        if data:
-            self.chunks.append(self.block_end(data))
+            case _ if len(whole) > 1:  # A server's tool, a compaction, or a kind yet to come.
+                self._keep(item, {key: whole[key] for key in whole if key != "created_by"})
+
+    def _message_done(self, item: _Item, whole: dict[str, Any]) -> None:
+        content = whole.get("content") or ()
+        self._refused |= any(part.get("refusal") for part in content)
+        if not item.streamed:
+            self._write(item, Text, _text_of(content))
+        if self._writing is not item:
+            return
+        if cited := [each for part in content for each in self.citations(part.get("annotations"))]:
+            item.data["citations"] = cited
+        if phase := string(whole.get("phase")):
+            item.data["phase"] = phase
+        self._answer = item
+        if phase == "commentary":  # Long work may follow, and a stop must not lose the phase.
+            self._end_answer()
+
+    def _keep(self, item: _Item, whole: dict[str, Any]) -> None:
+        """Keep one of the server's own items, to be sent back after the part that has it."""
+        before = self._writing
+        self.number_a_part()
+        if before is not None and (before.is_call or before is self._answer):
+            before.data.setdefault("items", []).append(whole)
+        else:
+            self._turn_to(item)
+            self.chunks.append(self.block_end({"items": [whole]}))
 
     def _finish(self, status: str, response: dict[str, Any]) -> None:
         usage = response.get("usage")
+        prompt, output = count(usage, "input_tokens"), count(usage, "output_tokens")
+        if prompt is not None and (total := count(usage, "total_tokens")):
+            output = max(output or 0, total - prompt)  # Some count reasoning only in the total.
         counts = Counts(
-            input_tokens=count(usage, "input_tokens"),
+            input_tokens=prompt,
             cached_input_tokens=count(usage, "input_tokens_details", "cached_tokens"),
             cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
-            output_tokens=count(usage, "output_tokens"),
+            output_tokens=output,
             reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
         )
         if usage:
             self.report(counts)
         if "failed" in (status, response.get("status")):
+            self._end_answer()
             raise _failures.from_event(response.get("error") or "the response failed")
 
         no_items, no_calls = not self._items, not self._calls
@@ -156,9 +202,12 @@ class ResponsesDecoder(Decoder):
             unannounced = no_items or (no_calls and whole.get("type") == "function_call")
             if unannounced or (call and not call.done):
                 self._item_done(call or self._item({}, new=True), whole)
+        self._end_answer()
         if self._late_reasoning and self._calls:  # It has to go back ahead of the calls.
-            late = self.block_end({"reasoning": self._late_reasoning})
-            self.chunks += [Call(index=self._calls[0].number), late]
+            self._calls[0].data["reasoning"] = self._late_reasoning
+        for call in self._calls:
+            if call.data or self.sent.without:
+                self.chunks += [Call(index=call.number), self.block_end(call.data)]
 
         # llama.cpp says "completed" when it runs out of tokens, even in the middle of a call.
         whole_calls = self._calls and all(c.done for c in self._calls) and not self._malformed_call

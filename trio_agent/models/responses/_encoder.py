@@ -3,7 +3,6 @@
 from ..._data.messages import Attachment, Message, Part, TextPart, ToolCall, ToolResult
 from ..._data.model import Request, ToolSpec
 from .._encoding import (
-    JSON,
     Encoder,
     arguments_text,
     calls_last,
@@ -12,11 +11,15 @@ from .._encoding import (
     result_text,
     wire_name,
 )
+from .._options import JSON
+from .._schemas import as_one_object
+from ._replay import ResponsesReplay
 
 
 class ResponsesEncoder(Encoder):
     history_key = "input"
     call_id = r".{1,64}"
+    replay_type = ResponsesReplay
 
     def fields(self, request: Request, tool_choice: str | None) -> JSON:
         options, effort = self.options, self.options.reasoning_effort
@@ -43,26 +46,30 @@ class ResponsesEncoder(Encoder):
             "type": "function",
             "name": spec.name,
             "description": spec.description,
-            "parameters": spec.parameters,
+            "parameters": as_one_object(spec.parameters),
             "strict": False,  # Left out, it would make optional parameters required.
         }
 
     def assistant(self, message: Message) -> list[JSON]:
-        # No item goes back with its id: that would refer to what the server has not stored.
+        # An id would refer to what the server has not stored. So only the server's own items go
+        # back with theirs, because the protocol requires it of them.
         items: list[JSON] = []
         for part in calls_last(message.parts):
-            data = self.own_data(part)
+            data = self.options.own_data(part)
             items += data.get("reasoning", ())
             if isinstance(part, TextPart):
-                content = [{"type": "output_text", "text": part.text}]
                 phase = {"phase": data["phase"]} if "phase" in data else {}
-                items.append({"type": "message", "role": "assistant", "content": content, **phase})
+                said = {"type": "message", "role": "assistant", "content": part.text}
+                items.append(said | phase)
             elif isinstance(part, ToolCall):
                 call = {"call_id": self.wire_id(part.id), "name": wire_name(part)}
+                if "namespace" in data:
+                    call["namespace"] = data["namespace"]
                 items.append({"type": "function_call", **call, "arguments": arguments_text(part)})
             elif self.options.server.needs_reasoning and (text := plain_reasoning(part)):
                 content = [{"type": "reasoning_text", "text": text}]
                 items.append({"type": "reasoning", "summary": [], "content": content})
+            items += data.get("items", ())
         return items
 
     def user(self, results: list[ToolResult], said: list[Part]) -> list[JSON]:
