@@ -9,7 +9,7 @@ from trio_agent import Answers, Approve, ConversationBusy, events, tool
 from trio_agent.errors import InvalidAnswers, StoreError
 from trio_agent.testing import Turn
 
-from ..stores.support import MemoryStore
+from ..stores.support import MemoryLease, MemoryStore
 from ..support import Rig, assert_can_go_on, call, statuses
 
 
@@ -191,3 +191,52 @@ async def test_a_slow_store_gets_no_more_than_the_grace(autojump_clock):
         async with Rig(grace=3).agent.reply("hi", conversation):
             pass
     assert trio.current_time() == 3
+
+
+async def test_results_that_land_after_a_failed_write_get_one_more_try(autojump_clock):
+    def fail_once():
+        if rig.finished and not failures:
+            failures.append(True)
+            raise StoreError("locked")
+
+    async def pay() -> str:
+        with trio.CancelScope(shield=True):
+            await trio.sleep(2)
+        return "charged"
+
+    calls, failures = [call("a", "read", seconds=1), call("b", "pay")], []
+    store, rig = MemoryStore(), Rig(Turn(calls=calls), tools=[tool(pay, concurrent=True)])
+    store.before_write = fail_once
+    with pytest.raises(StoreError, match="locked"):
+        await rig.agent.run("hi", await store.load("chat"))
+    assert statuses(await store.load("chat")) == ["ok", "ok"]
+
+
+async def test_a_lost_lease_stops_the_reply_and_a_failed_release_is_only_logged(
+    monkeypatch, caplog, autojump_clock
+):
+    async def fail(lease):
+        await trio.sleep(1)
+        raise StoreError("gone")
+
+    monkeypatch.setattr(MemoryLease, "release", fail)
+    assert (await Rig(Turn()).agent.run("hi", await MemoryStore().load("chat"))).error is None
+    assert "could not be released" in caplog.text
+    monkeypatch.setattr(MemoryLease, "watch", fail)
+    with pytest.raises(StoreError, match="gone"):
+        await Rig(Turn(hang=True)).agent.run("hi", await MemoryStore().load("chat"))
+
+
+async def test_a_release_that_hangs_is_given_up_and_is_no_error(monkeypatch, autojump_clock):
+    monkeypatch.setattr(MemoryLease, "release", lambda lease: trio.sleep_forever())
+    result = await Rig(Turn(), grace=3).agent.run("hi", await MemoryStore(latency=0).load("chat"))
+    assert (result.error, trio.current_time()) == (None, 3)
+
+
+async def test_tools_get_four_fifths_of_the_grace(autojump_clock):
+    release, store = threading.Event(), MemoryStore(latency=0)
+    rig = Rig(Turn(calls=[call("a", "stuck")]), tools=[tool(lambda: release.wait(), name="stuck")])
+    with trio.move_on_after(1):
+        await rig.agent.run("hi", await store.load("chat"))
+    release.set()
+    assert trio.current_time() == 1 + 4

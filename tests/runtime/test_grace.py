@@ -71,3 +71,32 @@ async def test_an_abandoned_thread_gives_its_token_back(cause, stuck, caplog, au
         assert statuses(conversation) == ["timed_out" if cause == "timeout" else "interrupted"]
         assert limiter.borrowed_tokens == 0
     assert "abandoned (5 still run)" in caplog.text
+
+
+async def test_a_subagents_grace_is_its_parents_also_from_a_task_of_the_tools_own(
+    stuck, autojump_clock
+):
+    async def spawn() -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(
+                Rig(Turn(calls=[call("a", "stuck")]), tools=[stuck], grace=30).agent.run, "hi"
+            )
+
+    with trio.move_on_after(1):
+        await Rig(Turn(calls=[call("a", "spawn")]), tools=[spawn], grace=2).agent.run("hi")
+    assert trio.current_time() == 3
+
+
+async def test_the_grace_begins_with_the_stop_and_not_after_a_slow_cleanup(stuck, autojump_clock):
+    async def slow() -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.sleep(2)
+                await Rig(Turn(calls=[call("a", "timed")]), Turn(), tools=[timed]).agent.run("hi")
+
+    timed = tool(lambda: stuck(), name="timed", timeout=0.5)
+    with trio.move_on_after(1):
+        await Rig(Turn(calls=[call("a", "slow")]), tools=[slow], grace=3).agent.run("hi")
+    assert trio.current_time() == 4

@@ -232,3 +232,8 @@ async def test_a_call_can_be_interrupted_before_its_resumed_reply_has_begun():
         reply.interrupt_call("ask")
         await reply.wait()
     assert (statuses(conversation), rig.started) == (["cancelled"], [])
+
+
+async def test_calls_behind_a_parked_batch_do_not_yet_count_against_the_limit():
+    _, conversation, _ = await park("ask", "write", limits=Limits(tool_calls=1))
+    assert statuses(conversation) == []

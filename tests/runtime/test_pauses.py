@@ -66,3 +66,11 @@ async def test_a_stop_keeps_what_had_come(race):
     assert "".join(message.text for message in conversation.messages[1:]) == streamed
     check_promises(rig.seen, conversation, requests=len(rig.model.requests))
     await assert_can_go_on(conversation)
+
+
+async def test_a_pause_that_is_never_continued_is_a_cut_response(autojump_clock):
+    with pytest.raises(LimitExceeded):
+        await Rig(pause("So"), limits=Limits(rounds=1)).agent.run(
+            "hi", conversation := Conversation()
+        )
+    assert conversation.messages[-1].incomplete

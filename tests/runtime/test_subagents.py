@@ -290,3 +290,11 @@ async def test_a_child_that_gives_no_whole_answer_is_an_error(prompt, turn, told
     await parent.agent.run("hi", conversation := Conversation())
     assert statuses(conversation) == ["error"]
     assert told in conversation.tool_results["h"].output
+
+
+async def test_a_remembered_approval_holds_for_the_next_call_of_the_same_subagent():
+    child = asking(*[Turn(calls=[call("a", "ask")]), Turn(text="fine")] * 2)
+    parent = above(child, Turn(calls=[delegate("h")]), Turn(calls=[delegate("i")]), Turn())
+    [pending] = (await parent.agent.run("hi", conversation := Conversation())).pending
+    result = await parent.agent.run(Answers({pending.id: Approve(remember=True)}), conversation)
+    assert (result.reason, child.asked) == ("completed", ["a", "a"])

@@ -1,9 +1,19 @@
 import pytest
 import trio
 
-from trio_agent import Agent, Conversation, LimitExceeded, Limits, ModelError, Usage, events
-from trio_agent.errors import StreamTruncated, UsageError
-from trio_agent.models import Call, Counts, Reasoning, Text
+from trio_agent import (
+    Agent,
+    Attachment,
+    Conversation,
+    LimitExceeded,
+    Limits,
+    ModelError,
+    Usage,
+    events,
+    tool,
+)
+from trio_agent.errors import StreamStalled, StreamTruncated, UsageError
+from trio_agent.models import Call, Counts, Finish, Reasoning, Text
 from trio_agent.testing import Turn
 
 from ..support import Rig, Seen, Streaming, assert_can_go_on, call, statuses
@@ -130,3 +140,54 @@ async def test_limits(limit, value, expected, autojump_clock):
 def test_a_limit_is_a_count():
     with pytest.raises(UsageError, match=r"Limits\.rounds"):
         Limits(rounds=-1)
+
+
+async def test_an_estimate_counts_the_tools_and_the_whole_history(autojump_clock):
+    async def fetch(text: str) -> list:
+        return ["r" * 400, Attachment(b"png", "image/png")]
+
+    model = Rig(Turn(calls=[call("a", "fetch", text="a" * 400)]), Turn()).model
+    agent = Agent(model, tools=[tool(fetch, description="d" * 400)], observers=[seen := Seen()])
+    await agent.run("p" * 400)
+    first, second = (event.usage.input_tokens for event in seen.of(events.UsageReported))
+    assert 200 < first < 250
+    assert 1200 < second - first < 1210
+
+
+async def test_past_the_reasoning_limit_only_counts_are_taken(autojump_clock):
+    late = [Text("late"), Call(index=0, name="write"), Counts(input_tokens=77), Finish()]
+    model = Streaming(lambda emit: emit(Reasoning("r" * 65), *late))
+    with pytest.raises(LimitExceeded) as caught:
+        await Agent(model, limits=Limits(reasoning_bytes=64)).run(
+            "hi", conversation := Conversation()
+        )
+    assert (caught.value.result.text, caught.value.result.usage.input_tokens) == ("", 77)
+    assert conversation.messages[-1].incomplete
+
+
+@pytest.mark.parametrize("how", ["interrupt", "cancel"])
+async def test_a_reply_that_is_stopped_first_is_not_said_to_have_passed_a_limit(
+    how, autojump_clock
+):
+    async def stopping(emit):
+        (reply.interrupt if how == "interrupt" else scope.cancel)()
+        await emit(Reasoning("r" * 65))
+
+    agent = Agent(Streaming(stopping), limits=Limits(reasoning_bytes=64))
+    with trio.CancelScope() as scope:
+        async with agent.reply("hi") as reply:
+            await reply.wait()
+    assert (reply.result.reason, reply.result.error) == ("interrupted", None)
+
+
+async def test_a_users_model_stalls_by_its_own_timeout(autojump_clock):
+    async def slowing(emit):
+        for pause in (4, 4, 99):
+            await emit(Text("x"))
+            await trio.sleep(pause)
+
+    model = Streaming(slowing)
+    model.stall_timeout = 5
+    with pytest.raises(StreamStalled, match="5 seconds"):
+        await Agent(model, retries=0).run("hi")
+    assert trio.current_time() == 13
