@@ -11,7 +11,6 @@ that call can never be answered, and the server refuses a history that has it. S
 out, and tell the model.
 """
 
-import copy
 import datetime
 import hashlib
 import json
@@ -46,13 +45,11 @@ class MessagesReplay(Replay):
         self._container: JSON = {}
 
     def copy(self) -> Self:
-        other = copy.copy(self)
-        other.detach()
+        # Every round copies twice, and copy.copy() is several times slower than this. The digest
+        # is the only field that changes in place.
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _history=self._history.copy())
         return other
-
-    def detach(self) -> None:
-        """Stop sharing the digest, which is our only field that changes in place."""
-        self._history = self._history.copy()
 
     def begin(self, fields: JSON, tools: bytes) -> bool:
         head = fields.get("system"), tools
