@@ -40,7 +40,7 @@ class Replay:
     def cutoffs_with(self, messages: Sequence[Message], start: int) -> Mapping[str, int]:
         """Our cutoffs, updated by the responses from `start` on."""
         cutoffs = self.cutoffs
-        for index in range(start, len(messages)) if self.refusals else ():
+        for index in range(start, len(messages)):
             for part in messages[index].parts:
                 if part.provider_data and (kinds := self.options.own_data(part).get("without")):
                     cutoffs = {**cutoffs, **dict.fromkeys(kinds, index)}

@@ -2,10 +2,10 @@
 
 import pytest
 
-from trio_agent import Agent, Attachment, TextPart
+from trio_agent import Agent, Attachment, Conversation, TextPart
 
 from ...support import Rig
-from ..strict import Strict
+from ..strict import Strict, refusal
 from ..support import Exchange, delta, fragment, sse
 from ..test_history import copy_of, go_on_everywhere, strings
 
@@ -34,6 +34,16 @@ async def test_reasoning_goes_back_to_its_model_as_it_came(server, thought, sent
     assert not any("Plan" in each for each in strings([bodies["openai"], bodies["anthropic"]]))
     await Agent((other := Strict(server, model="another")).model).run("hi", copy_of(conversation))
     assert b"Plan" not in other.requests[0].content
+
+
+@pytest.mark.parametrize("then", [delta(content="Hi"), CALL], ids=["text", "call"])
+async def test_reasoning_that_the_server_refuses_is_refused_only_once(then):
+    first = sse(delta(reasoning="Plan"), delta(content="So."), "[DONE]")
+    refused = refusal("'messages.1' : property 'reasoning' is unsupported")
+    strict, conversation = Strict("groq", first, refused, sse(then, "[DONE]")), Conversation()
+    for _ in range(3):
+        await Agent(strict.model, retries=0).run("hi", conversation := copy_of(conversation))
+    assert [at for at, each in enumerate(strict.requests) if b"Plan" in each.content] == [1]
 
 
 SOURCE = {"url": "https://source.test/", "title": "Weather"}

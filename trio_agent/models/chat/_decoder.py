@@ -241,9 +241,9 @@ class ChatDecoder(Decoder):
                 for detail in self._details
             ]
         for call in self._calls:
-            if call.data:
+            if call.data or self.sent.without:
                 self.chunks += [Call(index=call.index), self.block_end(call.data)]
-        if data and not self._calls:
+        if (data or self.sent.without) and not self._calls:
             self.chunks.append(self.block_end(data))
         reason = "refusal" if self._refused else self._finish_reason or "stop"
         cut = self.spent and not all(call.closed for call in self._calls)

@@ -13,6 +13,7 @@ from .._encoding import (
 )
 from .._options import JSON
 from .._schemas import as_one_object
+from ._replay import ChatReplay
 
 # What Gemini accepts for a call that it did not make.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -21,6 +22,7 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 class ChatEncoder(Encoder):
     call_id = r".{1,40}"
     strict_roles = True
+    replay_type = ChatReplay
 
     def fields(self, request: Request, tool_choice: str | None) -> JSON:
         options, server = self.options, self.options.server
