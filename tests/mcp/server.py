@@ -67,7 +67,7 @@ async def call_tool(context, params):
     return types.CallToolResult(content=[types.TextContent(text=text)])
 
 
-server = Server("test", on_list_tools=list_tools, on_call_tool=call_tool)
+server = Server("test", instructions="Be brief.", on_list_tools=list_tools, on_call_tool=call_tool)
 
 
 async def serve_stdio():

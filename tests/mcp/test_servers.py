@@ -78,6 +78,7 @@ def on_progress(action):
 
 async def check_listing(tools):
     assert len({tool.name for tool in tools}) == 10
+    assert tools.instructions == "Be brief."
     assert tools[0].description == "About answer"
     assert tools[0].parameters == {"type": "object", "properties": {}}
     assert [(await run(tools, tool.name)).output for tool in tools[7:]] == ["a.b", "a_b", "é" * 70]

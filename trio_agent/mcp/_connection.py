@@ -6,15 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import trio
-from mcp import MCPError, types
 
-from .. import AgentError, Attachment, ToolContext, ToolError
+from .. import AgentError, Attachment, ToolContext
 from ..errors import UsageError
-from ._link import Endpoint, Link, Lost
+from ._failures import cannot_connect
+from ._link import Endpoint, Link
 from ._mapping import progress_line, tool_output
-
-MAY_HAVE_HAD_EFFECTS = "The call may have had effects."
-REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
 class Connection:
@@ -33,7 +30,8 @@ class Connection:
         for link in self._links:
             link.close()
 
-    async def list_tools(self) -> list[types.Tool]:
+    async def start(self) -> Link:
+        """The first link, which knows the server's tools and instructions."""
         link = await self._connect()
         if link.failure is not None:
             endpoint = link.endpoint
@@ -41,7 +39,7 @@ class Connection:
             if endpoint.last_words:
                 message += f". Its last words: {endpoint.last_words!r}"
             raise AgentError(message) from link.error
-        return link.tools
+        return link
 
     async def call(self, name: str, context: ToolContext[Any]) -> str | list[str | Attachment]:
         if self._closed:
@@ -49,34 +47,34 @@ class Connection:
                 f"the MCP tool {name!r} did not run: it was used after its `async with` block"
             )
         link = await self._connect()
+        if link.retired and link.failure is None and not self._closed:
+            link = await self._connect()  # Another call found the session over while we waited.
         if link.failure is not None or link.retired:
-            raise ToolError(
-                "The call did not run: cannot connect to the MCP server"
-                f" ({link.failure or 'the connection closed'})."
-            )
-        try:
-            result = await link.call(name, context.arguments, functools.partial(_report, context))
-        except Lost as error:
-            raise ToolError(
-                f"The connection to the MCP server was lost ({error}). {MAY_HAVE_HAD_EFFECTS}"
-                " It was not retried."
-            ) from error
-        except MCPError as error:
-            text = f"The MCP server answered with error {error.code}: {error.message}"
-            if error.code not in REFUSALS:
-                text += f"\n{MAY_HAVE_HAD_EFFECTS}"
-            raise ToolError(text) from error
-        except Exception as error:
-            raise ToolError(f"The MCP call failed: {error}\n{MAY_HAVE_HAD_EFFECTS}") from error
+            raise cannot_connect(link.failure or "the connection closed")
+        result = await link.call(name, context.arguments, functools.partial(_report, context))
         return tool_output(result)
 
     async def _connect(self) -> Link:
-        if not self._links or self._links[-1].retired:
+        link = await self._settled_link()
+        if link.died_of_probe and not self._closed:
+            # Servers on the Python SDK 1.2 to 1.9 crash on a request that they do not know.
+            link = await self._settled_link()
+        return link
+
+    async def _settled_link(self) -> Link:
+        last = self._links[-1] if self._links else None
+        if last is None or (last.retired and last.settled.is_set()):
+            probes = last is None or not _needs_handshake(last)
             self._links = [link for link in self._links if not link.ended]
-            self._links.append(self._context.run(Link, self._endpoint(), self._nursery))
+            self._links.append(self._context.run(Link, self._endpoint(), self._nursery, probes))
         link = self._links[-1]
         await link.settled.wait()
         return link
+
+
+def _needs_handshake(last: Link) -> bool:
+    """A server can crash for other reasons too, so we skip the probe only while that works."""
+    return last.died_of_probe if last.probes else last.failure is None
 
 
 async def _report(

@@ -1,5 +1,6 @@
 """The streamable HTTP transport: the SDK's, with a bound on closing."""
 
+import json
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -8,12 +9,15 @@ from typing import Any, cast
 import httpx2
 import trio
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types.version import LATEST_MODERN_VERSION
 
 from .._generators import Generators
 from ..errors import UsageError
+from ._delivery import current_delivery, status_line
 from ._link import MAX_MESSAGE_BYTES, closing_deadline
 
 CLOSE_SECONDS = 1  # For the server to hear that its session is over.
+CONNECTING = ("server/discover", "initialize", "notifications/initialized", "tools/list")
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -37,8 +41,18 @@ async def _close_generators_with(response: httpx2.Response) -> None:
     response.stream = _Body(response.stream)
 
 
+async def _label(request: httpx2.Request) -> None:
+    """Note the message's method on its request. A request that follows a redirect inherits it."""
+    if request.method == "POST" and "mcp_method" not in request.extensions:
+        request.extensions["mcp_method"] = method = json.loads(request.content).get("method")
+        if method == "ping":  # See `Probe`, which sends our only ping.
+            request.headers["mcp-protocol-version"] = LATEST_MODERN_VERSION
+
+
 class Http:
-    """Owns the HTTP client of one MCP session, and its last failure."""
+    """Owns the HTTP client of one MCP session, and its last failure to connect."""
+
+    pings_first = True
 
     def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
         try:
@@ -62,9 +76,12 @@ class Http:
         self.last_words = ""
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        # The SDK's errors leave the status out. A GET is for a stream that servers need not offer.
-        if response.request.method == "POST" and response.is_error:
-            self.trouble = f"it answered HTTP {response.status_code} {response.reason_phrase}"
+        # The SDK's errors leave the status out.
+        method = response.request.extensions.get("mcp_method")
+        if method == "tools/call" and (delivery := current_delivery.get()):
+            delivery.note(response)
+        elif method in CONNECTING and response.is_error:
+            self.trouble = f"it answered {status_line(response)}"
 
     async def _forget_status(self, request: httpx2.Request) -> None:
         if request.method == "POST":
@@ -77,7 +94,7 @@ class Http:
             timeout=httpx2.Timeout(30, read=None),  # How long a call may take is the tool's affair.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
             event_hooks={
-                "request": [self._forget_status],
+                "request": [_label, self._forget_status],
                 "response": [self._note_status, _close_generators_with],
             },
         ) as client:

@@ -4,17 +4,22 @@ The SDK's cleanup shields itself for seconds at a time. So all of its code runs 
 own, and a caller only ever waits for an event, which it can stop doing at once.
 """
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, Protocol
 
 import outcome
 import trio
-from mcp import Client, types
+from mcp import Client, MCPError, types
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError
 
 from .._cancel import cleanup_scope, leaves
+from ._delivery import Delivery, current_delivery
+from ._failures import failed, lost
+from ._listing import drop_invalid_tools, list_tools
+from ._probe import Probe
 
 START_SECONDS = 60  # Generous, because launchers such as npx download the server first.
 FLUSH_SECONDS = 0.25  # For the cancellations of the last calls to go out.
@@ -34,18 +39,16 @@ class Endpoint(Protocol):
         name: What the user knows the server by. It holds no credentials.
         trouble: What went wrong, if the transport knows better than the SDK's error does.
         last_words: The end of the server's own log. For the user, not for the model.
+        pings_first: Whether a ping has to show that the server will survive the discovery probe.
     """
 
     name: str
     trouble: str | None
     last_words: str
+    pings_first: bool
 
     def open(self, on_lost: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
         """The SDK's pair of streams. Never cancelled from outside, so it bounds its own waits."""
-
-
-class Lost(Exception):
-    """The session ended during a call."""
 
 
 class Link:
@@ -53,18 +56,25 @@ class Link:
 
     Attributes:
         settled: Set once there are `tools`, or else a `failure`, perhaps caused by `error`.
+        instructions: What the server says about the use of its tools.
+        probes: Whether it begins with the discovery probe, and not with the older handshake.
+        died_of_probe: Whether the failure is that the server went away after the probe.
         retired: Whether it takes no more calls.
         ended: Whether nothing of it is left.
     """
 
-    def __init__(self, endpoint: Endpoint, nursery: trio.Nursery) -> None:
+    def __init__(self, endpoint: Endpoint, nursery: trio.Nursery, probes: bool) -> None:
         self.endpoint = endpoint
+        self.probes = probes
+        self.died_of_probe = False
+        self.instructions: str | None = None
         self.settled = trio.Event()
         self.tools: list[types.Tool] = []
         self.failure: str | None = None
         self.error: BaseException | None = None
         self.retired = self.ended = False
         self._nursery = nursery
+        self._negotiated = False
         self._client: Client | None = None
         self._scope = trio.CancelScope()
         self._calls: set[trio.CancelScope] = set()
@@ -95,14 +105,27 @@ class Link:
             self.retired = self.ended = True
             if not self.settled.is_set():
                 self.failure = self._explain(self.error)
+                went_away = isinstance(self.error, ConnectionClosedError | None)
+                self.died_of_probe = self.probes and not self._negotiated and went_away
                 self.settled.set()
 
     async def _serve(self, streams: Any) -> None:
-        # A result that strays from its schema is still the result of work done.
-        client = Client(nullcontext(streams), cache=None, validate_tool_results=False)
+        middleware: list[Any] = [functools.partial(drop_invalid_tools, self.endpoint.name)]
+        if self.endpoint.pings_first:
+            middleware.append(Probe().guard)
+        client = Client(
+            nullcontext(streams),
+            mode="auto" if self.probes else "legacy",
+            middleware=middleware,
+            cache=None,
+            # A result that strays from its schema is still the result of work done.
+            validate_tool_results=False,
+        )
         with trio.move_on_after(START_SECONDS) as starting:
             async with client:
-                self.tools = await _list_tools(client)
+                self._negotiated = True
+                self.instructions = client.instructions or None
+                self.tools = await list_tools(client, self.endpoint.name)
                 starting.deadline = float("inf")
                 self._client = client
                 self.settled.set()
@@ -121,21 +144,26 @@ class Link:
     async def call(
         self, name: str, arguments: dict[str, Any], on_progress: ProgressFnT
     ) -> types.CallToolResult:
+        """The server's result, or a `ToolError` that says whether the call ran."""
         client, scope, done = self._client, trio.CancelScope(shield=True), trio.Event()
         assert client is not None
-        result: outcome.Outcome[types.CallToolResult] = outcome.Error(Lost("we closed it"))
+        result: outcome.Outcome[types.CallToolResult] = outcome.Error(lost("we closed it"))
 
         async def request() -> None:
             nonlocal result
+            current_delivery.set(delivery := Delivery())
             try:
                 with scope:  # When this is cancelled, the SDK tells the server.
                     value = await client.call_tool(name, arguments, progress_callback=on_progress)
                     result = outcome.Value(value)
-            except (ConnectionClosedError, SessionNotFoundError) as error:
-                self.retired = True
-                result = outcome.Error(Lost(self._explain(error)))
             except Exception as error:
-                result = outcome.Error(error)
+                if isinstance(error, ConnectionClosedError) or (
+                    isinstance(error, MCPError) and delivery.ended_session(error)
+                ):
+                    self.retired = True
+                failure = failed(error, delivery, self._explain(error))
+                failure.__cause__ = error
+                result = outcome.Error(failure)
             finally:
                 done.set()
                 self._calls.remove(scope)
@@ -149,16 +177,3 @@ class Link:
         finally:
             scope.cancel()
         return result.unwrap()
-
-
-async def _list_tools(client: Client) -> list[types.Tool]:
-    tools: list[types.Tool] = []
-    cursor, seen = None, set()
-    while True:
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            return tools
-        if cursor in seen:
-            raise ValueError("the pages of its list of tools go round in a circle")
-        seen.add(cursor)

@@ -3,13 +3,13 @@
 import base64
 import collections
 import hashlib
-import json
 import re
 from collections.abc import Sequence
 
 from mcp import types
 
 from .. import Attachment, ToolError
+from ._structured import merged_content
 
 MAX_NAME = 64
 
@@ -48,10 +48,7 @@ def progress_line(progress: float, total: float | None, message: str | None) -> 
 
 def tool_output(result: types.CallToolResult) -> str | list[str | Attachment]:
     """What the tool returns. Raises `ToolError` if the server says that the call failed."""
-    parts = [_part(block) for block in result.content]
-    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
-    if result.structured_content is not None and not _repeats(result.structured_content, texts):
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    parts = [_part(block) for block in merged_content(result)]
     if not result.is_error and any(isinstance(part, Attachment) for part in parts):
         return parts
     text = "\n".join(
@@ -60,22 +57,6 @@ def tool_output(result: types.CallToolResult) -> str | list[str | Attachment]:
     if result.is_error:
         raise ToolError(text or "The MCP server reported an error, and gave no reason.")
     return text
-
-
-def _repeats(structured: object, texts: list[str]) -> bool:
-    """Servers are asked to say it in text as well, and the model need not read it twice."""
-    if texts and isinstance(structured, dict) and len(structured) == 1:
-        [(key, value)] = structured.items()
-        # "result" is how the SDK wraps a value that is not an object.
-        if key == "result" or value in texts:
-            return True
-    for text in texts:
-        try:
-            if json.loads(text) == structured:
-                return True
-        except (ValueError, RecursionError):
-            pass
-    return structured in texts
 
 
 def _part(block: types.ContentBlock) -> str | Attachment:

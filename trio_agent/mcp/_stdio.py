@@ -23,18 +23,21 @@ from mcp.shared.message import SessionMessage
 
 from ..errors import UsageError
 from ..tools._processes import LONGEST_PAUSE, Session
+from ._lines import Lines
 from ._link import MAX_MESSAGE_BYTES, closing_deadline
 
 logger = logging.getLogger("trio_agent.mcp")
 
 EXIT_SECONDS = 1  # For the server to exit when its input ends, and again when it is terminated.
 DRAIN_SECONDS = 0.25  # For the pipes to end. Those that a daemon holds never do.
+PIECES_SECONDS = 0.5  # For the rest of a spoilt response to arrive, and again for a whole copy.
 
 
 class Stdio:
     """Owns one MCP server's process, its children and its pipes."""
 
     _session: Session
+    pings_first = False
 
     def __init__(
         self,
@@ -62,6 +65,7 @@ class Stdio:
         self.name = repr(self._argv[0])
         self.trouble: str | None = None
         self.last_words = ""
+        self._lines = Lines(self.name)
 
     def open(self, on_lost: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
         if sys.platform == "win32":
@@ -93,7 +97,7 @@ class Stdio:
 
                 nursery.start_soon(supervise)
                 nursery.start_soon(self._watch, process)
-                nursery.start_soon(self._read, process, to_client)
+                nursery.start_soon(self._read, process, to_client, nursery)
                 nursery.start_soon(self._write, process, from_client)
                 nursery.start_soon(self._log, process)
                 try:
@@ -151,7 +155,10 @@ class Stdio:
         self._ending.set()
 
     async def _read(
-        self, process: trio.Process, to_client: MemoryObjectSendStream[SessionMessage]
+        self,
+        process: trio.Process,
+        to_client: MemoryObjectSendStream[SessionMessage],
+        nursery: trio.Nursery,
     ) -> None:
         assert process.stdout is not None
         pending = bytearray()
@@ -160,10 +167,12 @@ class Stdio:
             pending += chunk
             if b"\n" in chunk:
                 *lines, pending = pending.split(b"\n")
-                for message in filter(None, map(self._parse, lines)):
-                    # Keep reading once the client has gone: a server stuck writing cannot exit.
-                    with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                        await to_client.send(message)
+                for line in lines:
+                    had_pieces = self._lines.has_pieces
+                    messages = self._lines.read(line)
+                    if self._lines.has_pieces and not had_pieces:
+                        nursery.start_soon(self._fail_spoilt_calls, to_client)
+                    await _deliver(messages, to_client)
             if len(pending) > MAX_MESSAGE_BYTES:
                 self.trouble = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB"
                 self._ending.set()
@@ -171,20 +180,11 @@ class Stdio:
         self._output_ended.set()
         self._ending.set()
 
-    def _parse(self, line: bytearray) -> SessionMessage | None:
-        value = None
-        try:
-            # The SDK's own parser refuses half a surrogate pair, which JavaScript readily sends.
-            value = json.loads(line.decode(errors="replace"))
-            return SessionMessage(types.jsonrpc_message_adapter.validate_python(value))
-        except (ValueError, RecursionError):
-            logger.info("MCP server %s printed %r", self.name, bytes(line[:1000]))
-        match value:
-            case {"id": int(id), **rest} if "method" not in rest and not isinstance(id, bool):
-                # A response that we cannot parse. We make it an error, or its call would never end.
-                error = types.ErrorData(code=types.PARSE_ERROR, message="Malformed response")
-                return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=error))
-        return None
+    async def _fail_spoilt_calls(self, to_client: MemoryObjectSendStream[SessionMessage]) -> None:
+        await trio.sleep(PIECES_SECONDS)
+        suspects = self._lines.take_suspects()
+        await trio.sleep(PIECES_SECONDS)
+        await _deliver(self._lines.give_up(suspects), to_client)
 
     async def _write(
         self, process: trio.Process, from_client: MemoryObjectReceiveStream[SessionMessage]
@@ -192,6 +192,7 @@ class Stdio:
         assert process.stdin is not None
         with suppress(trio.BrokenResourceError):
             async for item in from_client:
+                self._lines.note_sent(item.message)
                 value = item.message.model_dump(mode="json", by_alias=True, exclude_unset=True)
                 await process.stdin.send_all(json.dumps(value).encode() + b"\n")
         await process.stdin.aclose()
@@ -206,3 +207,12 @@ class Stdio:
             tail = (tail + text)[-500:]
             self.last_words = tail.strip()
         self._log_ended.set()
+
+
+async def _deliver(
+    messages: list[types.JSONRPCMessage], to_client: MemoryObjectSendStream[SessionMessage]
+) -> None:
+    # Reading goes on once the client has gone, because a server that is stuck writing cannot exit.
+    with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+        for message in messages:
+            await to_client.send(SessionMessage(message))
