@@ -21,6 +21,15 @@ EXTRAS = PYPROJECT["project"].get("optional-dependencies", {})
 WITH_EXTRAS = f".[{','.join(EXTRAS)}]"
 IN_PARALLEL = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
 
+MCP_SERVERS = [
+    "@modelcontextprotocol/sdk@1.32.3",
+    "@modelcontextprotocol/server-everything@2026.8.31",
+    "@modelcontextprotocol/server-filesystem@2026.8.31",
+    "@modelcontextprotocol/server-memory@2026.8.31",
+]
+# This SDK crashes on the discovery probe. It does not work with the newest anyio or pydantic.
+OLD_MCP_SDK = ["mcp==1.9.0", "anyio==4.9.*", "pydantic==2.12.*"]
+
 HAS_PY_TYPED = """
 import importlib.resources
 assert (importlib.resources.files("trio_agent") / "py.typed").is_file(), "the wheel lacks py.typed"
@@ -94,9 +103,16 @@ def races(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def integration(session: nox.Session) -> None:
-    """Test real workers on a throwaway database. PostgreSQL has to be installed, not running."""
+    """Test real workers and MCP servers. Needs npm, and PostgreSQL installed but not running."""
+    servers = Path(session.create_tmp()).resolve() / "mcp-servers"
     session.env["TRIO_AGENT_INTEGRATION"] = "1"
-    session.install(".[postgres]", *group("test"), *group("integration"))
+    session.env["TRIO_AGENT_MCP_SERVERS"] = str(servers)
+    session.install(".[mcp,postgres]", *group("test"), *group("integration"))
+    session.install("--target", str(servers / "old-sdk"), *OLD_MCP_SDK)
+    options = ("--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund")
+    session.run_install(
+        "npm", "install", "--prefix", servers, *options, *MCP_SERVERS, external=True
+    )
     run_pytest(session, "tests/integration", *session.posargs)
 
 
