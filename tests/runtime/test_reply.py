@@ -394,3 +394,12 @@ async def test_an_errors_own_attribute_of_that_name_is_left_alone(autojump_clock
             await Rig(Turn(error=kind())).agent.run("hi")
         assert caught.value.result == expected
     assert UsageError("before any reply").result is None
+
+
+@pytest.mark.parametrize("count", [1, 2])
+async def test_a_models_lone_error_is_unwrapped_and_several_are_all_kept(count, autojump_clock):
+    errors = [OSError(number) for number in range(count)]
+    rig = Rig(Turn(error=ExceptionGroup("outer", [ExceptionGroup("inner", errors)])))
+    with pytest.raises((OSError, ExceptionGroup)) as caught:
+        await rig.agent.run("hi")
+    assert list(getattr(caught.value, "exceptions", [caught.value])) == errors

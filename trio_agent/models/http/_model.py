@@ -99,7 +99,7 @@ class HTTPModel:
         self._missing_key = server.key_variables[0] if server.needs_key else None
         if self._secrets or self._key_function or http_client is not None:
             self._missing_key = None
-        self._transport = Transport(self._url, self._headers, http_client)
+        self._transport = Transport(self._url, http_client)
 
         origin = f"{self._endpoint.rpartition('/')[2]}@{base.host}"
         extra = self._checked(extra_body or {})
@@ -146,13 +146,18 @@ class HTTPModel:
             logger.info("%r refused its own %s, which is now left out", self, sent.without[-1])
 
     async def _send(self, sent: Sent, notes: AttemptNotes, emit: Emit) -> None:
-        post, decoder, secrets = Post(sent.body), self._decoder_type(sent), self._secrets
+        post, decoder, secrets = (
+            Post(sent.body, self._headers),
+            self._decoder_type(sent),
+            self._secrets,
+        )
         try:
             if self._key_function is not None:
                 key = await ask_for_key(self._key_function)
                 secrets = [*secrets, key]
                 await launch_gate()
-                self._use_key(key)
+                keyed = self._protocol_headers(key, own_variables=False)
+                post.headers = all_headers(keyed, self._callers_headers)
             elif sent.without:
                 await launch_gate()
             notes.reads_socket = True
@@ -237,17 +242,6 @@ class HTTPModel:
         if api_key is None and keyed.keys() - keyless.keys() - self._callers_headers.keys():
             warn_if_exposed(self._url)
         return all_headers(keyed, self._callers_headers)
-
-    def _use_key(self, key: str) -> None:
-        """Put `key` in the headers, which all requests share.
-
-        The transport copies them before it first waits. So a request that is sent in this same
-        task step gets this key, whatever other requests are doing.
-        """
-        keyed = self._protocol_headers(key, own_variables=False)
-        headers = all_headers(keyed, self._callers_headers)
-        self._headers.clear()
-        self._headers.update(headers)
 
     def _checked(self, extra_body: Mapping[str, Any]) -> dict[str, Any]:
         if ours := {"stream", "model", self._encoder_type.history_key} & extra_body.keys():

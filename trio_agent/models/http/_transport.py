@@ -45,8 +45,9 @@ Reader = Callable[[httpx.Response, AsyncIterator[bytes]], Awaitable[None]]
 class Post:
     """Owns what is known of one request: how far it got, and so whether it may be charged for."""
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, headers: httpx.Headers) -> None:
         self.body = body
+        self.headers = headers
         self.billable = False
         # A new socket that httpcore would forget, were it cancelled now.
         self.orphan: Any = None
@@ -64,9 +65,8 @@ class Post:
 class Transport:
     """Owns the idle connections to one URL. One that is in use belongs to its request."""
 
-    def __init__(self, url: httpx.URL, headers: httpx.Headers, client: Client | None) -> None:
+    def __init__(self, url: httpx.URL, client: Client | None) -> None:
         self._url = url
-        self._headers = headers
         self._client = client
         self._idle: list[httpx.AsyncHTTPTransport] = []
         self._users = 0  # Connections are kept only while someone is there to close them.
@@ -93,7 +93,7 @@ class Transport:
             else:
                 response = await self._send_by(self._client, post)
             post.billable = response.is_success
-            chunks = body_of(response, self._headers.get("accept-encoding", ""))
+            chunks = body_of(response, post.headers.get("accept-encoding", ""))
             generators.only_inside(chunks)
             await read(response, chunks)
             reusable = pool is not None and await _reaches_its_end(chunks)
@@ -111,7 +111,7 @@ class Transport:
     def _request(self, post: Post) -> httpx.Request:
         extensions = {"trace": post.trace, "timeout": {"connect": CONNECT_TIMEOUT}}
         return httpx.Request(
-            "POST", self._url, headers=self._headers, content=post.body, extensions=extensions
+            "POST", self._url, headers=post.headers, content=post.body, extensions=extensions
         )
 
     async def _send_by(self, client: Client, post: Post) -> httpx.Response:
@@ -120,7 +120,7 @@ class Transport:
         request = client.build_request(
             "POST",
             str(self._url),
-            headers=self._headers.multi_items(),
+            headers=post.headers.multi_items(),
             content=post.body,
             timeout=timeout,
             extensions={"trace": post.trace},
