@@ -228,7 +228,10 @@ async def test_a_lost_lease_stops_the_reply_and_a_failed_release_is_only_logged(
 
 
 async def test_a_release_that_hangs_is_given_up_and_is_no_error(monkeypatch, autojump_clock):
-    monkeypatch.setattr(MemoryLease, "release", lambda lease: trio.sleep_forever())
+    async def hang(lease):
+        await trio.sleep_forever()
+
+    monkeypatch.setattr(MemoryLease, "release", hang)
     result = await Rig(Turn(), grace=3).agent.run("hi", await MemoryStore(latency=0).load("chat"))
     assert (result.error, trio.current_time()) == (None, 3)
 
