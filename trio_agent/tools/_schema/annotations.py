@@ -18,7 +18,7 @@ import attrs
 from ..._text import describe
 from ...errors import UsageError
 from .._context import ToolContext
-from .docstrings import Docs, read_docstring
+from .classes import MISSING, declared_fields, docs_of, is_required, is_typed_dict
 from .foreign import annotated, foreign_shape, has_hook, is_field_info, is_model
 from .metadata import Metadata, default_of, is_known_to_pydantic
 from .scopes import Scope, annotations_of, frames_to_the_user
@@ -44,7 +44,6 @@ from .shapes import (
     kinds,
 )
 
-MISSING: Any = inspect.Parameter.empty
 UNIONS = (typing.Union, types.UnionType)
 
 _ARRAYS: dict[object, type] = {
@@ -157,8 +156,8 @@ class Reader:
             if origin is tuple or origin in _ARRAYS or origin in _MAPS:
                 return self._collection(annotation, origin, args, scope)
             if issubclass(origin, enum.Enum):
-                return _described(self._choice(tuple(origin)), _docs(origin).description)
-            if attrs.has(origin) or dataclasses.is_dataclass(origin) or _is_typed_dict(origin):
+                return _described(self._choice(tuple(origin)), docs_of(origin).description)
+            if attrs.has(origin) or dataclasses.is_dataclass(origin) or is_typed_dict(origin):
                 return self._generic(origin, args, scope, self._record)
             if has_hook(origin):
                 return self._foreign(annotation)
@@ -309,9 +308,9 @@ class Reader:
 
     def _record(self, scope: Scope) -> Shape:
         cls = scope.owner
-        docs = _docs(cls)
+        docs = docs_of(cls)
         fields = []
-        for name, key, annotation, required, default in _declared_fields(cls):
+        for name, key, annotation, required, default in declared_fields(cls):
             self._path.append(key)
             # cattrs writes the key into the source of a function.
             if not key.isprintable() or "'" in key or "\\" in key:
@@ -319,8 +318,8 @@ class Reader:
             owner = next((base for base in cls.__mro__ if name in annotations_of(base)), cls)
             field_scope = scope._replace(owner=owner)
             field = self._field(key, annotation, required, default, field_scope)
-            if _is_typed_dict(cls) and field.make_default is None:
-                field = field._replace(required=_is_required(annotation, field_scope, required))
+            if is_typed_dict(cls) and field.make_default is None:
+                field = field._replace(required=is_required(annotation, field_scope, required))
             description = docs.fields.get(key) or docs.fields.get(name, "")
             fields.append(field._replace(description=description))
             self._path.pop()
@@ -361,52 +360,6 @@ def _constrain(shape: Shape, rules: list[Rule]) -> Shape | None:
     if not _is_open(shape):
         rules = [rule for rule in rules if set(rule.kinds) & set(kinds(shape))]
     return Constrained(shape, tuple(rules)) if rules else None
-
-
-def _docs(cls: type) -> Docs:
-    """The class's own description, and those of its fields, inherited ones included."""
-    # A dataclass without a docstring is given its signature for one.
-    own = vars(cls).get("__doc__") or ""
-    description, fields = read_docstring("" if own.startswith(f"{cls.__name__}(") else own)
-    for base in getattr(cls, "__orig_bases__", cls.__bases__):
-        base = get_origin(base) or base
-        if attrs.has(base) or dataclasses.is_dataclass(base) or _is_typed_dict(base):
-            fields = _docs(typing.cast(type, base)).fields | fields
-    return Docs(description, fields)
-
-
-def _is_typed_dict(cls: object) -> bool:
-    # typing.is_typeddict does not know the one from typing_extensions.
-    return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
-
-
-def _declared_fields(cls: Any) -> Iterator[tuple[str, str, object, bool, object]]:
-    """Each field's name, keyword, annotation, whether it is required, and its default."""
-    if _is_typed_dict(cls):
-        for name, annotation in annotations_of(cls).items():
-            yield name, name, annotation, name in cls.__required_keys__, ...
-    elif dataclasses.is_dataclass(cls):
-        proper = dataclasses.fields(cls)
-        for name, field in cls.__dataclass_fields__.items():
-            if field.init and (field in proper or "InitVar" in str(field.type)):
-                required = field.default is field.default_factory is dataclasses.MISSING
-                yield name, name, field.type, required, field.default
-    else:
-        for each in attrs.fields(cls):
-            if each.init:
-                annotation = MISSING if each.type is None else each.type
-                required = each.default is attrs.NOTHING
-                yield each.name, each.alias, annotation, required, ... if required else each.default
-
-
-def _is_required(annotation: object, scope: Scope, otherwise: bool) -> bool:
-    """A TypedDict cannot see `Required` or `NotRequired` inside a string."""
-    annotation = scope.evaluate(annotation)
-    origin = get_origin(annotation)
-    name = getattr(origin, "_name", None)
-    if origin is Annotated or name == "ReadOnly":
-        return _is_required(get_args(annotation)[0], scope, otherwise)
-    return name == "Required" or (otherwise and name != "NotRequired")
 
 
 def _is_open(shape: Shape) -> bool:

@@ -7,19 +7,29 @@ cattrs generates the code for each object. Its own hooks for scalars and collect
 import contextvars
 import functools
 import itertools
-import json
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn_from_attrs, override
 
-from ..._text import clip, describe
+from ..._text import describe
 from ...errors import ToolError
 from .foreign import ignored_keys
 from .json_schema import schema_of
+from .problems import (
+    Invalid,
+    Mismatch,
+    Problem,
+    as_invalid,
+    expected,
+    invalid,
+    mismatch,
+    show,
+    show_path,
+)
 from .shapes import (
     Array,
     Constrained,
@@ -40,33 +50,6 @@ from .shapes import (
 Hook: TypeAlias = Callable[[Any, Any], Any]
 
 
-_NAMES = {
-    type(None): "null",
-    bool: "true or false",
-    int: "a number",
-    str: "a string",
-    list: "an array",
-    dict: "an object",
-}
-
-
-class _Problem(NamedTuple):
-    path: tuple[str | int, ...]
-    text: str
-
-
-class _Invalid(Exception):
-    def __init__(self, problems: list[_Problem]) -> None:
-        self.problems = problems
-
-    def under(self, step: str | int) -> list[_Problem]:
-        return [_Problem((step, *path), text) for path, text in self.problems]
-
-
-class _Mismatch(_Invalid):
-    """The value is not even of the right type."""
-
-
 # What each union made of each value. Without it, a recursive union takes exponential time.
 _tried: contextvars.ContextVar[dict[tuple[int, int], object]] = contextvars.ContextVar("tried")
 
@@ -84,8 +67,8 @@ def structurer(shape: Shape, heading: str) -> Callable[[Any], Any]:
             return hook(value, None)
         except Exception as error:
             lines = [
-                f"- {_show_path(path)}: {text}" if path else f"- {text}"
-                for path, text in _as_invalid(error).problems
+                f"- {show_path(path)}: {text}" if path else f"- {text}"
+                for path, text in as_invalid(error).problems
             ]
             raise ToolError("\n".join([heading, *lines])) from None
         finally:
@@ -137,7 +120,7 @@ def _scalar(shape: Scalar) -> Hook:
                 return convert(value) if convert else value
             except ValueError:
                 pass
-        raise _mismatch(shape, value)
+        raise mismatch(shape, value)
 
     return hook
 
@@ -156,7 +139,7 @@ def _constrained(shape: Constrained, inner: Hook) -> Hook:
             except Exception as error:  # Such as a time with a zone, beside a bound without one.
                 holds, why = False, f" ({describe(error)})"
             if not holds:
-                raise _invalid(f"expected {rule.expected}, got {_show(written)}{why}")
+                raise invalid(f"expected {rule.expected}, got {show(written)}{why}")
         return value
 
     return hook
@@ -165,13 +148,13 @@ def _constrained(shape: Constrained, inner: Hook) -> Hook:
 def _foreign(shape: Foreign) -> Hook:
     def hook(value: Any, _: object) -> Any:
         if type(value) not in shape.kinds:
-            raise _mismatch(shape, value)
+            raise mismatch(shape, value)
         try:
             return shape.validate(value)
         except Exception as error:
             if type(error).__name__ != "ValidationError" or not hasattr(error, "errors"):
-                raise _as_invalid(error) from None
-            raise _Invalid([_Problem(tuple(e["loc"]), e["msg"]) for e in error.errors()]) from None
+                raise as_invalid(error) from None
+            raise Invalid([Problem(tuple(e["loc"]), e["msg"]) for e in error.errors()]) from None
 
     return hook
 
@@ -181,24 +164,24 @@ def _each(steps: Iterable[str | int], hooks: Iterable[Hook], values: Iterable[An
     for step, hook, value in zip(steps, hooks, values, strict=False):
         try:
             results.append(hook(value, None))
-        except _Invalid as error:
+        except Invalid as error:
             problems += error.under(step)
     if problems:
-        raise _Invalid(problems)
+        raise Invalid(problems)
     return results
 
 
 def _array(shape: Array, item: Hook) -> Hook:
     def hook(value: Any, _: object) -> Any:
         if type(value) is not list:
-            raise _mismatch(shape, value)
+            raise mismatch(shape, value)
         items = _each(itertools.count(), itertools.repeat(item), value)
         try:
             result = shape.container(items)
         except TypeError:
-            raise _invalid("expected items that are neither arrays nor objects") from None
+            raise invalid("expected items that are neither arrays nor objects") from None
         if len(result) != len(items):
-            raise _invalid(f"expected an array without duplicates, got {_show(value)}")
+            raise invalid(f"expected an array without duplicates, got {show(value)}")
         return result
 
     return hook
@@ -207,7 +190,7 @@ def _array(shape: Array, item: Hook) -> Hook:
 def _row(shape: Row, items: list[Hook]) -> Hook:
     def hook(value: Any, _: object) -> Any:
         if type(value) is not list or len(value) != len(items):
-            raise _mismatch(shape, value)
+            raise mismatch(shape, value)
         return tuple(_each(itertools.count(), items, value))
 
     return hook
@@ -217,18 +200,18 @@ def _map(shape: Map, key: Hook, item: Hook) -> Hook:
     def entry(pair: tuple[str, Any], _: object) -> tuple[Any, Any]:
         try:
             name = key(pair[0], None)
-        except _Mismatch:
-            raise _invalid(f"expected the key to be {_expected(shape.key)}") from None
-        except _Invalid as error:
-            raise _invalid(f"for the key, {error.problems[0].text}") from None
+        except Mismatch:
+            raise invalid(f"expected the key to be {expected(shape.key)}") from None
+        except Invalid as error:
+            raise invalid(f"for the key, {error.problems[0].text}") from None
         return name, item(pair[1], None)
 
     def hook(value: Any, _: object) -> Any:
         if type(value) is not dict:
-            raise _mismatch(shape, value)
+            raise mismatch(shape, value)
         result = dict(_each(value, itertools.repeat(entry), value.items()))
         if len(result) != len(value):
-            raise _invalid("two of its keys mean the same")
+            raise invalid("two of its keys mean the same")
         return result
 
     return hook
@@ -260,18 +243,18 @@ def _one_of(shape: OneOf, hooks: list[Hook]) -> Hook:
         for option, hook in in_order(value):
             try:
                 return hook(value, None)
-            except _Invalid as error:
+            except Invalid as error:
                 failures.append((_distance(option, value), error.problems))
-                of_its_type |= not isinstance(error, _Mismatch)
+                of_its_type |= not isinstance(error, Mismatch)
         if not failures or not (of_its_type or isinstance(value, list | dict)):
-            return _mismatch(shape, value)
+            return mismatch(shape, value)
         nearest = min(distance for distance, _ in failures)
         reports = [problems for distance, problems in failures if distance == nearest]
         # Where several options fault the same field, as with a wrong tag, the model sees them all.
         best = min(reports, key=len)
         paths = {problem.path for problem in best}
         alike = (problem for report in reports for problem in report if problem.path in paths)
-        return _Invalid(list(dict.fromkeys([*best, *alike])))
+        return Invalid(list(dict.fromkeys([*best, *alike])))
 
     def hook(value: Any, _: object) -> Any:
         if isinstance(value, list | dict):
@@ -281,8 +264,8 @@ def _one_of(shape: OneOf, hooks: list[Hook]) -> Hook:
             result = tried[key]
         else:
             result = attempt(value)
-        if isinstance(result, _Invalid):
-            raise _Invalid(result.problems)
+        if isinstance(result, Invalid):
+            raise Invalid(result.problems)
         return result
 
     return hook
@@ -338,78 +321,32 @@ def _record(shape: Record, hooks: list[Hook]) -> Hook:
     }
     defaults_to_make = [(f.name, f.make_default) for f in shape.fields if f.make_default]
 
-    def explain(group: cattrs.ClassValidationError, value: dict[str, Any]) -> Iterator[_Problem]:
+    def explain(group: cattrs.ClassValidationError, value: dict[str, Any]) -> Iterator[Problem]:
         for error, note in group.group_exceptions()[0]:
             field = fields[note.name]
             if field.name in value:
-                yield from _as_invalid(error).under(field.name)
+                yield from as_invalid(error).under(field.name)
             else:
-                yield _Problem((field.name,), f"missing, expected {_expected(field.shape)}")
+                yield Problem((field.name,), f"missing, expected {expected(field.shape)}")
         known = [field.name for field in shape.fields]
         hint = f"expected one of {', '.join(known)}" if known else "expected none"
-        yield from (_Problem((key,), f"unknown field, {hint}") for key in value if key not in known)
+        yield from (Problem((key,), f"unknown field, {hint}") for key in value if key not in known)
 
     def hook(value: Any, _: object) -> Any:
         if type(value) is not dict:
-            raise _mismatch(shape, value)
+            raise mismatch(shape, value)
         if None in value.values():
             value = {k: v for k, v in value.items() if v is not None or k not in null_is_default}
         try:
             arguments = keywords(value, dict)
         except cattrs.ClassValidationError as group:
-            raise _Invalid(list(explain(group, value))) from None
+            raise Invalid(list(explain(group, value))) from None
         try:
             for name, make_default in defaults_to_make:
                 if name not in arguments:
                     arguments[name] = make_default(arguments)
             return shape.build(**arguments)
         except Exception as error:
-            raise _as_invalid(error) from None
+            raise as_invalid(error) from None
 
     return hook
-
-
-def _invalid(text: str) -> _Invalid:
-    return _Invalid([_Problem((), text)])
-
-
-def _mismatch(shape: Shape, value: object) -> _Invalid:
-    return _Mismatch([_Problem((), f"expected {_expected(shape)}, got {_show(value)}")])
-
-
-def _as_invalid(error: Exception) -> _Invalid:
-    if isinstance(error, _Invalid):
-        return error
-    # After their message, attrs' validators pass the whole attribute and more.
-    if len(error.args) > 1 and isinstance(error.args[1], attrs.Attribute):
-        return _invalid(str(error.args[0]))
-    return _invalid(describe(error))
-
-
-def _expected(shape: Shape) -> str:
-    match shape := bare(shape):
-        case Scalar():
-            return shape.expected
-        case OneOf():
-            return " or ".join(dict.fromkeys(map(_expected, shape.options)))
-        case Foreign():
-            return " or ".join(_NAMES[kind] for kind in shape.kinds if kind is not float)
-        case Array():
-            return "an array"
-        case Row():
-            return f"an array of length {len(shape.items)}"
-        case Record() if shape.fields:
-            return f"an object with {', '.join(field.name for field in shape.fields)}"
-        case _:
-            return "an object"
-
-
-def _show(value: object) -> str:
-    return clip(json.dumps(value, ensure_ascii=False, default=repr), 50)
-
-
-def _show_path(path: tuple[str | int, ...]) -> str:
-    return "".join(
-        f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{_show(step)}]"
-        for step in path
-    ).removeprefix(".")
