@@ -60,8 +60,8 @@ def test_text_under_another_name(label):
 
 
 def test_an_encoding_that_the_file_declares_and_a_file_cut_inside_a_character():
-    xml = '<?xml version="1.0" encoding="ISO-8859-1"?><a>café</a>'
-    assert Attachment(xml.encode("latin-1"), "application/xml").data.decode() == xml
+    xml = '<?xml version="1.0" encoding="ISO-8859-1"?><a>café 5€</a>'
+    assert Attachment(xml.encode("cp1252"), "application/xml").data.decode() == xml
     assert Attachment(("é" * 9).encode()[:-1], "text/plain").data.decode() == "é" * 8 + "\ufffd"
 
 
@@ -75,6 +75,8 @@ def test_an_encoding_that_the_file_declares_and_a_file_cut_inside_a_character():
         ),
         ("café".encode("cp1252"), "text/csv; charset=utf-8", "not UTF-8"),
         ("日本語のテキスト".encode("shift_jis"), "text/csv", "cannot be told"),
+        ("Привет, мир".encode("utf-16-le"), "text/csv", "cannot be told"),
+        ('open(encoding="cp437")  # café'.encode("cp1252"), "text/csv", "cannot be told"),
         (b"a", "text/csv; charset=klingon", "'klingon', which is unknown"),
         (b"a", "text/csv; charset=base64", "unknown"),
         (TEXT.encode("utf-16")[:-1], "text/csv", "not in the encoding utf-16-le"),

@@ -3,6 +3,7 @@
 import datetime
 import email.utils
 import json
+import re
 
 import httpx
 import pytest
@@ -200,6 +201,7 @@ OVERFLOWS = [
     "too many tokens: total number of tokens in the prompt cannot exceed 8",
     "Requested token count exceeds the model's limit. You requested a total of 9 tokens",
     "The conversation is too long.",
+    "The input (messages and tools) has 9 tokens, which exceeds the limit of 8",
 ]
 OTHER_LIMITS = [
     "Request too large for m on tokens per minute (TPM): Limit 8, Requested 9.",
@@ -213,7 +215,9 @@ OTHER_LIMITS = [
     "Invalid 'messages': array too long. Expected an array with maximum length 8.",
     "messages.1.content.0.image.source.base64: image exceeds 5 MB maximum",
     "Request exceeds the maximum allowed number of bytes.",
-    "context deadline exceeded",
+    "failed to fetch access token: context deadline exceeded",
+    "Too many concurrent requests for this token. Please reduce your request rate.",
+    "Too many requests. Total tokens/min exceeded.",
     "The request took too long.",
     "The model no longer exists. Send the request to another, with more than 0 parameters.",
 ]
@@ -225,9 +229,9 @@ async def test_an_overflow_is_known_by_what_it_says(status):
         body = error(message, type="invalid_request_error")
         return isinstance(await failure(httpx.Response(status, json=body)), ContextOverflow)
 
-    assert [
-        message for message in OVERFLOWS + OTHER_LIMITS if await overflows(message)
-    ] == OVERFLOWS
+    # Under a status that is retried, only a message that names the prompt itself counts.
+    expected = [m for m in OVERFLOWS if status < 429 or re.search("(?i)prompt|input", m)]
+    assert [message for message in OVERFLOWS + OTHER_LIMITS if await overflows(message)] == expected
 
 
 @pytest.mark.parametrize(
@@ -239,6 +243,8 @@ async def test_an_overflow_is_known_by_what_it_says(status):
         (error("Insufficient balance. Please recharge."), False),
         (error("Your team has used all available credits."), False),
         (error(code="billing_hard_limit_reached"), False),
+        (error("Your per-minute token budget is exhausted. Retry in 2s"), True),
+        (error("60 requests per minute reached. Upgrade to a monthly plan."), True),
         (error("Rate limit reached. Add a payment method at /account/billing."), True),
         (error("You exceeded your current quota, check your billing details. Retry in 9s."), True),
     ],

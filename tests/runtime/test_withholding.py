@@ -8,6 +8,7 @@ import trio
 
 from trio_agent import Agent, Attachment, Conversation, ModelError, ToolResult, events, tool
 from trio_agent.errors import AuthenticationFailed, ContextOverflow, RateLimited
+from trio_agent.models import Counts
 from trio_agent.testing import ScriptedModel, Turn, check_promises, sweep
 
 from ..models.strict import SERVERS, Strict
@@ -116,6 +117,10 @@ async def test_a_new_provider_that_takes_no_files_at_all(autojump_clock):
         (ModelError("unknown parameter", status=400), 2),
         (ModelError("this image model is retired", status=404), 2),
         (ModelError("down", status=503), 1),
+        (ModelError("see our documentation on provisioning", status=404), 1),
+        (ModelError("cannot process an image now", status=503, retryable=True), 1),
+        (ModelError("the image service has crashed", status=500, retryable=True), 1),
+        (ModelError("could not reach it: Too many open files", retryable=True), 1),
         (AuthenticationFailed("no access to images", status=403), 1),
         (RateLimited("too many images per minute", status=429), 1),
         (ContextOverflow("too long", status=400), 1),
@@ -128,6 +133,27 @@ async def test_an_error_that_is_not_about_the_file_costs_no_file(error, requests
     assert len(model.sent) == requests
     await Agent(model := Picky()).run("Again.", conversation)
     assert model.sent == [["good"]]
+
+
+@pytest.mark.parametrize(
+    "error", [ModelError("string too long", status=400), ModelError("an HTML page", status=413)]
+)
+async def test_a_text_file_that_is_too_large(error, autojump_clock):
+    texts = [Attachment(b"x" * size, "text/plain", name=str(size)) for size in (1, 999)]
+    model = Picky(refusal=lambda names: "999" in names and error)
+    await Agent(model).run([*texts, GOOD])
+    assert model.sent[-1] == ["1", "good"]
+
+
+async def test_counts_that_come_before_the_refusal_do_not_hide_it(autojump_clock):
+    class Counting(Picky):
+        async def stream(self, request, emit):
+            await emit(Counts(input_tokens=5))
+            await super().stream(request, emit)
+
+    await Agent(model := Counting()).run([GOOD, BAD], conversation := Conversation())
+    await Agent(model).run("Again.", conversation)
+    assert model.sent[-2:] == [["good"]] * 2
 
 
 async def test_the_same_file_may_be_offered_again(autojump_clock):

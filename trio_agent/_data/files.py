@@ -20,6 +20,8 @@ _TEXT_TYPES = (
 # Labels that say nothing. Browsers on Windows give the second to CSV files.
 _VAGUE_TYPES = ("application/octet-stream", "application/vnd.ms-excel")
 
+_DECLARATION = rb"""(?i)<(?:\?xml|meta)[^>]*(?:encoding|charset)=["']?([\w-]+)"""
+
 # UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -65,10 +67,14 @@ def decode(data: bytes, label: str) -> str:
     charset = _marked_charset(data) or _labelled_charset(data, label) or _wide_charset(data)
     if charset is None:
         text = data.decode(errors="replace")
+        # Without a mark, UTF-16 in a script such as Cyrillic is valid UTF-8, but half of it is
+        # control characters.
+        if len(re.findall(r"[\x01-\x06\x0e-\x19]", text[:4096])) > max(1, len(text[:4096]) // 5):
+            raise ValueError("is full of control characters, and its encoding cannot be told")
         if "\ufffd" not in text or _is_damaged_utf8(data):
             return text
-        if declared := re.search(rb"""(?:encoding|charset)=["']?([\w-]+)""", data[:1024]):
-            charset = declared[1].decode()  # As XML and HTML have it.
+        if declared := re.search(_DECLARATION, data[:1024]):
+            charset = _labelled_charset(data, f"; charset={declared[1].decode()}")
     try:
         return data.decode(charset or "utf-8").lstrip("\ufeff")
     except LookupError:

@@ -123,7 +123,7 @@ class Attempt:
     @property
     def has_output(self) -> bool:
         """Whether the provider took the request, and began to answer."""
-        return not self._draft.is_empty
+        return self._draft.has_content
 
     async def stream(self) -> None:
         """Run the model. A failure is kept in `error`; only `Cancelled` is raised."""

@@ -55,7 +55,12 @@ class Draft:
 
     @property
     def is_empty(self) -> bool:
-        return not self._blocks and not self._counts and self.finish_reason is None
+        return not self.has_content and not self._counts
+
+    @property
+    def has_content(self) -> bool:
+        """Whether more than counts have come. A server may send those before it refuses."""
+        return bool(self._blocks) or self.finish_reason is not None
 
     def add(self, chunk: Chunk) -> str:
         """Take in a chunk, and return the text or reasoning that it adds, if any."""

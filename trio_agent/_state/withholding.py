@@ -21,7 +21,11 @@ from .records import Withheld
 
 _SINGLE_TRIES = 4  # Of several files, this many are tried one by one, the largest first.
 _BAD_REQUEST = (400, 413, 415, 422)
-_ABOUT_FILES = r"(?i)image|pdf|document|\bfiles?\b|attachment|media|mime|vision|multimodal|base64"
+_ABOUT_FILES = (
+    r"(?i)(?<![a-z])(image|pdf|document|file|attachment|media|mime|vision|multimodal)s?(?![a-z])"
+)
+_CANNOT_TAKE = r"(?i)support|invalid|process|decode|pars(e|ing)|too (large|big|tall)|exceed"
+_ABOUT_SIZE = r"(?i)too (long|large|big)"
 _ABOUT_THEIR_SUM = r"(?i)many|number of|total|more than \d+ images|request.{0,30}(large|size)"
 
 
@@ -57,7 +61,14 @@ def _may_be_about_files(error: ModelError) -> bool:
         return error.status == 413
     if type(error) is not ModelError:  # A bad key, a rate limit, or a stream that broke.
         return False
-    return error.status in _BAD_REQUEST or bool(re.search(_ABOUT_FILES, str(error)))
+    if error.status in _BAD_REQUEST:
+        return True
+    # If we guessed during an outage, and it ended just then, a good file would take the blame. But
+    # llama.cpp refuses an image with 500, so that status counts if the message is plain enough.
+    may_pass = error.retryable and (error.status != 500 or error.retry_after is not None)
+    if may_pass or not re.search(_ABOUT_FILES, str(error)):
+        return False
+    return not error.retryable or bool(re.search(_CANNOT_TAKE, str(error)))
 
 
 def _groups(messages: Sequence[Message], error: ModelError) -> Iterator[list[Attachment]]:
@@ -65,7 +76,8 @@ def _groups(messages: Sequence[Message], error: ModelError) -> Iterator[list[Att
     responses = [n for n, message in enumerate(messages) if message.role == "assistant"]
     # The provider has taken those before its last response, unless that was another provider.
     taken = responses[-1] if responses else 0
-    old, new = _files(messages[:taken]), _files(messages[taken:])
+    old = [file for file in _files(messages[:taken]) if not is_text(file)]
+    new = [file for file in _files(messages[taken:]) if not is_text(file)]
     is_their_sum = error.status == 413 or re.search(_ABOUT_THEIR_SUM, str(error))
     for group in (old, new) if is_their_sum else (new, old):
         if len(group) > 1 and re.search(_ABOUT_FILES, str(error)) and not is_their_sum:
@@ -75,6 +87,13 @@ def _groups(messages: Sequence[Message], error: ModelError) -> Iterator[list[Att
             yield group
     if old and new:
         yield old + new
+    # Every provider takes text, so only its size can be at fault.
+    if error.status == 413 or re.search(_ABOUT_SIZE, str(error)):
+        texts = sorted(filter(is_text, _files(messages)), key=lambda file: -len(file.data))
+        if texts:
+            yield texts[:1]
+        if len(texts) > 1 or (texts and old + new):
+            yield texts + old + new
 
 
 def _files(messages: Sequence[Message]) -> list[Attachment]:
@@ -82,7 +101,7 @@ def _files(messages: Sequence[Message]) -> list[Attachment]:
     for part in (part for message in messages for part in message.parts):
         if isinstance(part, ToolResult | Attachment):
             found += part.attachments if isinstance(part, ToolResult) else [part]
-    return [file for file in found if not is_text(file)]
+    return found
 
 
 def _digest(file: Attachment) -> str:

@@ -30,7 +30,8 @@ _IS_TOO_MUCH = (
 # These use the same words: for a rate, for money, for one file, or for one field of the request.
 _OTHER_LIMITS = (
     r"per[ -](second|min|hour|day)|\b[tr]p[md]\b|rate.?limit|quota|throttl|credit|balance|afford"
-    r"|image|\bpdf\b|\bfile\b|(string|array) too long|\[\d+\]|\.\d+\.|\btools?\b|header"
+    r"|image|\bpdf\b|\bfile\b|(string|array) too long|\[\d+\]|\.\d+\.|header"
+    r"|tool.{0,9}(name|description)|context (deadline|cancel)|/min\b|concurrent"
 )
 _ONLY_THE_OUTPUT = r"max_?(output_|completion_|new_)?tokens\W* (is|must|should|exceeds|cannot|\d)"
 _COUNTS_THE_INPUT = r"(input|prompt)s?\W* tokens"
@@ -39,6 +40,7 @@ _BUDGET_SPENT = (
     r"insufficient[_ ](quota|balance|credit|fund)|spend(ing)?[_ ](limit|cap)|budget|usage[_ ]limit"
     r"|credit balance|credits are depleted|(out of|all available) credits|billing_[a-z]|monthly"
 )
+_PASSES_SOON = r"per[ -](second|minute)|(retry|try again) (in|after) [\d.]+ ?m?s"
 _BAD_KEY = re.compile(
     r"(invalid|incorrect)[_ ]api[_ ]key|api[_ ]key (is )?not valid", re.IGNORECASE
 )
@@ -123,10 +125,10 @@ def _classify(message: str, labels: list[str], status: int) -> ModelError:
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(everything)):
         return AuthenticationFailed(message)
     # Servers report an overflow as 400, 413, 422, 429 and 500.
-    if _says(_NAMES_THE_WINDOW, everything) or _says_input_is_too_long(message):
+    if _says(_NAMES_THE_WINDOW, everything) or _says_input_is_too_long(message, status):
         return ContextOverflow(message)
     if status == 429:
-        return RateLimited(message, retryable=not _says(_BUDGET_SPENT, everything))
+        return RateLimited(message, retryable=not _says_budget_is_spent(everything))
     return ModelError(message, retryable=status in (408, 409) or status >= 500)
 
 
@@ -134,7 +136,16 @@ def _says(pattern: str, text: str) -> bool:
     return re.search(pattern, text, re.IGNORECASE) is not None
 
 
-def _says_input_is_too_long(message: str) -> bool:
+def _says_budget_is_spent(text: str) -> bool:
+    return "insufficient_quota" in text or (
+        _says(_BUDGET_SPENT, text) and not _says(_PASSES_SOON, text)
+    )
+
+
+def _says_input_is_too_long(message: str, status: int) -> bool:
+    # An error that is worth a retry must name the prompt itself, before we call it an overflow.
+    if (status == 429 or status >= 500) and not _says("prompt|input", message):
+        return False
     if _says(_ONLY_THE_OUTPUT, message) and not _says(_COUNTS_THE_INPUT, message):
         return False
     wanted = (_THE_INPUT, _ITS_LENGTH, _IS_TOO_MUCH)
