@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from trio_agent import Agent, Conversation, Usage
-from trio_agent.errors import AuthenticationFailed, UsageError
+from trio_agent.errors import AuthenticationFailed, StreamStalled, UsageError
 from trio_agent.models import Anthropic, OpenAIChat, OpenAIResponses
 
 from .strict import answer, refusal
@@ -65,6 +65,29 @@ async def test_a_function_that_fails_costs_nothing(function, kind):
     exchange = await Exchange.run((mock := Mock(api_key=function)).model)
     assert (type(exchange.error), exchange.result.usage, mock.requests) == (kind, Usage(), [])
     assert "lines" not in str(exchange.error)
+
+
+async def test_a_functions_exception_is_not_chained():
+    secret = "token-" + "1234" * 5
+
+    def key():
+        raise RuntimeError(f"could not refresh {secret}")
+
+    error = (await Exchange.run(Mock(api_key=key).model)).error
+    assert ("RuntimeError" in str(error), error.__context__) == (True, None)
+    assert secret not in "".join(traceback.format_exception(error))
+
+
+async def test_a_function_that_hangs_behind_a_wrapper_is_timed_out(autojump_clock):
+    mock = Mock(api_key=trio.sleep_forever, stall_timeout=5)
+
+    class Wrapper:
+        async def stream(self, request, emit):
+            await mock.model.stream(request, emit)
+
+    with trio.fail_after(60):
+        exchange = await Exchange.run(Wrapper())
+    assert (type(exchange.error), exchange.result.usage) == (StreamStalled, Usage())
 
 
 @pytest.mark.parametrize("seconds", [2, math.inf])

@@ -130,6 +130,7 @@ class Decoder(abc.ABC):
         if type(event) is not dict and (event := _unwrapped(event)) is None:
             return
         if name == b"error" or event.get("error") or event.get("type") == "error":
+            self.read_usage(event)
             raise _failures.from_event(event)
         self.decode(event)
 
@@ -161,8 +162,14 @@ class Decoder(abc.ABC):
     def decode(self, event: dict[str, Any]) -> None:
         """Take in one event."""
 
-    def done(self) -> None:  # noqa: B027 (optional: only Chat Completions gives it a meaning)
+    def done(self) -> None:  # noqa: B027 (optional: not every protocol needs it)
         """`[DONE]` has come."""
+
+    def read_usage(self, event: dict[str, Any]) -> None:  # noqa: B027 (likewise)
+        """Take in an event's counts. One that reports an error may still say what is billed."""
+
+    def release(self) -> None:  # noqa: B027 (likewise)
+        """Add to `chunks` what has been held back. The response has failed or been stopped."""
 
     def end_of_body(self) -> None:  # noqa: B027 (likewise)
         """The body has ended before the response finished."""

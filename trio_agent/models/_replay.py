@@ -24,8 +24,12 @@ class Replay:
 
     Attributes:
         refusals: For each kind of data, a pattern of the errors in which a server refuses it.
+            If an error fits several, the kinds are left out one by one, in this order.
         cutoffs: For each kind that was refused, the index of the first message that may have it.
-        horizon: The index of the last message on which a decision has depended.
+        horizon: The index of the furthest message that a decision has looked ahead to. Whether a
+            server's call goes back, for example, depends on whether a later response has its
+            result. If that response has yet to come, this is the length of the history. The
+            encoder keeps its bytes for later requests only once it has got this far.
         prefix: A digest of all that comes before the next response, if the protocol signs that.
     """
 
@@ -54,7 +58,12 @@ class Replay:
         return self
 
     def begin(self, fields: JSON, tools: bytes) -> bool:
-        """Take in a request's other content. False if that undoes the decisions made so far."""
+        """Take in a request's fields and tools, and say whether the encoded history still holds.
+
+        The encoder reuses the messages that it encoded for earlier requests. What was kept in them
+        can depend on the instructions and the tools, as Claude's signed thinking does. If this
+        returns False, the encoder starts again from the first message, with a new `Replay`.
+        """
         return True
 
     def add(self, encoded: bytes) -> None:

@@ -108,12 +108,17 @@ MODELS: dict[str, dict[str, Any]] = {
     },
     r"stral.*@.*\.azure\.com$": {"max_tokens_field": "max_tokens"},
     r"(flash|vision).*@api\.deepseek\.com$": {"images": True},
+    # Claude 4 and later, such as claude-haiku-4-5 or claude-sonnet-5-6.
     r"claude-(opus|sonnet|haiku|fable|mythos).*@": {"default_max_tokens": 64_000},
-    # These want their thinking back beside its calls, whatever has changed before it.
+    # These want their thinking back beside its calls, whatever has changed before it. Examples
+    # are claude-3-7-sonnet-latest, claude-sonnet-4-6 and kimi-k3.
     r"(claude-(3|\w+-4)|deepseek|kimi|minimax|glm).*@": {"binds_thinking": False},
-    # Claude 3, and Claude 4 up to 4.5.
+    # Claude 3, and Claude 4 up to 4.5: claude-3-7-sonnet-latest, claude-opus-4-20250514,
+    # claude-opus-4-1 or claude-haiku-4.5, but not claude-sonnet-4-6.
     r"claude-(3|\w+-4([-.][015](?!\d)|-\d{8}|@))": {"adaptive_thinking": False, "efforts": ()},
+    # Of those, only claude-opus-4-5 takes an effort.
     r"claude-opus-4[-.]5": {"efforts": ("low", "medium", "high")},
+    # Claude 4 and 4.1: claude-sonnet-4, claude-sonnet-4-0, claude-opus-4-20250514, claude-opus-4-1.
     r"claude-\w+-4([-.][01](?!\d)|-\d{8}|@)": {"default_max_tokens": 8192},
 }
 

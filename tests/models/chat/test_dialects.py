@@ -122,3 +122,66 @@ async def test_a_server_that_takes_images_and_no_pdf(server, model):
     await Agent(strict.model).run(files)
     image, note = strict.history[0]["content"]
     assert (image["type"], "not shown" in note["text"]) == ("image_url", True)
+
+
+SIGNED = fragment(0, "a", "write", "{}", extra_content={"google": {"thought_signature": "SEALED"}})
+DETAILS = delta(reasoning_details=[{"type": "reasoning.encrypted", "data": "SEALED"}])
+
+
+@pytest.mark.parametrize(
+    ("server", "first"), [("gemini", [SIGNED]), ("openrouter", [DETAILS, CALL])]
+)
+async def test_a_signature_that_the_server_refuses_is_refused_only_once(server, first):
+    strict = Strict(server, sse(*first, "[DONE]"), refusal("Corrupted thought signature."))
+    await Agent(strict.model, retries=0).run("hi", conversation := Conversation())
+    await Agent(strict.model, retries=0).run("hi", copy_of(conversation))
+    assert [b"SEALED" in each.content for each in strict.requests] == [False, True, False, False]
+    assert strict.broken == []
+
+
+@pytest.mark.parametrize(
+    ("reason", "before"),
+    [
+        ("tool_calls", []),
+        ("tool_calls", [RAIN]),
+        (None, []),
+        (None, [delta(reasoning_content="Hm")]),
+        (None, [delta(content="<think>Hm</th")]),
+        ("OTHER", [delta(content="\n")]),
+    ],
+)
+async def test_a_response_that_lacks_its_output_is_an_error_to_retry(reason, before):
+    assert (await finished(reason, *before)).error.retryable
+
+
+FAILURE = {"error": {"code": 502, "message": "Down"}}
+
+
+@pytest.mark.parametrize("event", [FAILURE, {"choices": [FAILURE]}])
+async def test_usage_beside_an_error_counts(event):
+    usage = {"usage": {"prompt_tokens": 9000, "completion_tokens": 4000}}
+    exchange = await Exchange.run(Strict("openrouter", sse(RAIN, event | usage)).model)
+    assert (exchange.error.retryable, exchange.result.usage.total_tokens) == (True, 13_000)
+
+
+async def test_citations_that_come_after_a_call_are_on_the_text():
+    body = sse(RAIN, NOTE, CALL, NOTE, "[DONE]")
+    said, call = (await Exchange.run(Strict("openai", body).model)).parts
+    assert (said.provider_data["citations"], call.provider_data) == ([FLAT, FLAT], None)
+
+
+async def test_a_call_that_waits_for_citations_keeps_its_place():
+    body = sse(RAIN, CALL, RAIN, "[DONE]")
+    exchange = await Exchange.run(Strict("openai", body).model)
+    assert exchange.parts == (TextPart("It rains."), *exchange.calls, TextPart("It rains."))
+
+
+async def test_a_long_call_after_text_arrives_whole():
+    pieces = ['{"a": "', *["x" * 30_000] * 4, '"}']
+    call = [fragment(0, "a", "write"), *(fragment(0, arguments=piece) for piece in pieces)]
+    exchange = await Exchange.run(Strict("openai", sse(RAIN, *call, "[DONE]")).model)
+    assert [each.arguments for each in exchange.calls] == ["".join(pieces)]
+
+
+async def test_a_stream_of_only_its_terminal_marker_is_an_error_to_retry():
+    assert (await Exchange.run(Strict("openai", sse("[DONE]")).model)).error.retryable

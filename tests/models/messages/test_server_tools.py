@@ -209,3 +209,44 @@ async def test_an_unknown_stop_reason_fails_only_an_empty_response():
     strict = claude(message(stop="novel"), message(text("Hi"), stop="novel"))
     assert "novel" in str((await Exchange.run(strict.model)).error)
     assert (await Exchange.run(strict.model)).parts == (TextPart("Hi"),)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "messages.1.content.1: Invalid `encrypted_content` in `search_result` block",
+        "Input tag 'compaction' found using 'type' does not match any of the expected tags: 'text'",
+    ],
+)
+async def test_blocks_that_the_server_refuses_are_left_out_together(words):
+    own = map(block, [{"type": "compaction", "content": "A summary."}, SEARCH, FOUND])
+    first = message(thinking("one"), *own, thinking("two"), cited("Rain.", WEB))
+    strict, conversation = claude(first, refusal(words)), Conversation()
+    for _ in range(3):
+        await Agent(strict.model, retries=0).run("hi", conversation := copy_of(conversation))
+    thought, said = strict.history[1]["content"]
+    assert (thought["signature"], said) == ("one", {"type": "text", "text": "Rain."})
+    assert (len(strict.requests), strict.broken) == (4, [])
+    assert "interrupted" not in json.dumps(strict.history)
+
+
+async def test_an_open_call_among_refused_blocks_is_reported_to_the_model(autojump_clock):
+    first = message(block(SEARCH), tool_use("a"), stop="tool_use")
+    strict = claude(first, refusal("Input tag 'server_tool_use' does not match any expected tag"))
+    await Agent(strict.model, tools=Rig().agent.tools, retries=0).run("hi")
+    assert "web_search was interrupted" in json.dumps(strict.history)
+    assert ("server_tool_use" in kinds(strict), strict.broken) == (False, [])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        message(stop="tool_use"),
+        message(text("Let me look."), stop="tool_use"),
+        message(text("", "\n"), stop="novel"),
+        message(thinking("s"), stop=None),
+    ],
+    ids=["no call", "text but no call", "blank text", "no reason"],
+)
+async def test_a_response_that_lacks_its_output_is_an_error_to_retry(body):
+    assert (await Exchange.run(claude(body).model)).error.retryable

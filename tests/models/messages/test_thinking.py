@@ -8,6 +8,7 @@ import trio
 
 from trio_agent import Agent, Attachment, Conversation, Message, ModelError, TextPart, events
 from trio_agent.models import _encoding
+from trio_agent.models.messages._encoder import MessagesEncoder
 
 from ...support import Rig, Seen
 from ..strict import Strict, block, message, refusal, signature, text, tool_use
@@ -208,3 +209,28 @@ async def test_effort_and_the_default_limit(model, options, limit, expected):
     body = json.loads(strict.requests[0].content)
     effort = body.get("output_config", {}).get("effort")
     assert (body["max_tokens"], body.get("thinking"), effort) == expected
+
+
+async def test_instructions_that_vary_do_not_encode_the_history_again(monkeypatch):
+    strict, encoded = Strict("anthropic", *[calls] * 7), []
+    assistant = MessagesEncoder.assistant
+
+    def counting(self, message):
+        encoded.append(message)
+        return assistant(self, message)
+
+    class Varying:
+        async def stream(self, request, emit):
+            request = attrs.evolve(request, instructions=f"Round {len(request.messages)}")
+            await strict.model.stream(request, emit)
+
+    monkeypatch.setattr(MessagesEncoder, "assistant", counting)
+    await Agent(Varying(), tools=TOOLS).run("hi")
+    assert (len(encoded), thoughts(strict), strict.broken) == (7, [False] * 7, [])
+
+
+async def test_thinking_that_was_left_out_returns_with_its_instructions():
+    strict, conversation = Strict("anthropic", *[thinks] * 3), Conversation()
+    for instructions in ("One.", "Two.", "One."):
+        await Agent(strict.model, instructions=instructions).run("hi", conversation)
+    assert (thoughts(strict), strict.broken) == ([True, False], [])

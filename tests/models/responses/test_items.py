@@ -1,14 +1,17 @@
 """What a Responses server sends beside text and calls is kept, and goes back."""
 
 import json
+import math
 
+import httpx
 import pytest
+import trio
 
 from trio_agent import Agent, Conversation, Usage
 
 from ..strict import Strict, function_call, item, refusal, response, said
 from ..support import Exchange, sse
-from ..test_history import copy_of, go_on_everywhere, reasoning, strings
+from ..test_history import copy_of, events_of, go_on_everywhere, reasoning, strings
 
 SEARCH = {
     "type": "web_search_call",
@@ -121,3 +124,69 @@ async def test_output_is_at_least_the_total_less_the_input():
     body = sse(*final("Hi"), {"type": "response.completed", "response": {"usage": usage}})
     result = await Agent(Strict("openai responses", body).model).run("hi")
     assert result.usage == Usage(input_tokens=5, output_tokens=25)
+
+
+SEALED = {"type": "reasoning", "summary": [], "encrypted_content": "sealed"}
+APPROVAL = {"type": "mcp_approval_request", "id": "mcpr_1", "name": "send_mail"}
+
+
+@pytest.mark.parametrize("last", [[SEARCH], [SEALED, SEARCH]], ids=["item", "reasoning and item"])
+@pytest.mark.parametrize(
+    "first", [said("Looking."), final("Hi"), function_call("a")], ids=["commentary", "text", "call"]
+)
+async def test_items_at_the_end_of_a_response_go_back(first, last):
+    _, bodies = await after(first, *map(own, last))
+    assert bodies["openai responses"]["input"][2 : 2 + len(last)] == last
+
+
+async def test_items_after_blank_text_go_back():
+    _, bodies = await after(final("\n"), own(SEARCH), final("Hi"))
+    assert SEARCH in bodies["openai responses"]["input"]
+
+
+async def test_reasoning_between_commentary_and_a_call_keeps_its_place():
+    _, bodies = await after(said("Looking."), own(SEALED), function_call("a"))
+    sent = bodies["openai responses"]["input"][1:4]
+    assert [each["type"] for each in sent] == ["message", "reasoning", "function_call"]
+
+
+async def test_reasoning_is_left_out_with_the_item_that_it_led_to():
+    _, bodies = await after(final("Hi"), own(SEALED), own(APPROVAL))
+    assert "sealed" not in strings(bodies)
+
+
+@pytest.mark.parametrize("way", ["stop", "stall", "network"])
+async def test_commentary_keeps_its_phase_when_the_response_is_cut(way, autojump_clock):
+    async def body():
+        yield b"".join(events_of(response(said("Looking."), own(SEARCH)))[:-1])
+        if way == "network":
+            raise httpx.ReadError("reset")
+        await trio.sleep(math.inf)
+
+    strict = Strict("openai responses", httpx.Response(200, content=body()), stall_timeout=5)
+    with trio.move_on_after(1 if way == "stop" else 10):
+        await Exchange.run(strict.model, conversation := Conversation())
+    assert conversation.messages[1].parts[0].provider_data["phase"] == "commentary"
+
+
+@pytest.mark.parametrize("place", [0, 2])
+async def test_refused_reasoning_does_not_take_the_items_with_it(place):
+    items = [own(SEALED), own(SEARCH)]
+    items.insert(place, final("Hi"))
+    refused = refusal("The encrypted content could not be verified.")
+    strict, conversation = Strict("openai responses", response(*items), refused), Conversation()
+    for _ in range(3):
+        await Agent(strict.model, retries=0).run("hi", conversation)
+    assert (SEARCH in strict.history, SEALED in strict.history) == (True, False)
+
+
+async def test_a_cancelled_response_is_an_error_to_retry():
+    body = sse({"type": "response.completed", "response": {"status": "cancelled"}})
+    assert (await Exchange.run(Strict("openai responses", body).model)).error.retryable
+
+
+@pytest.mark.parametrize("before", [[], [said("Sending.")]])
+async def test_a_lone_request_for_approval_is_an_error(before):
+    strict = Strict("openai responses", response(*before, own(APPROVAL)))
+    error = (await Exchange.run(strict.model, retries=2)).error
+    assert ("send_mail" in str(error), error.retryable, len(strict.requests)) == (True, False, 1)

@@ -14,6 +14,8 @@ from ._finish_reasons import check_reason, plain_reason
 from ._think_tags import ThinkTags
 
 _ORDINARY = frozenset({"role", "content", "tool_calls"})  # The fields of most deltas.
+_WRITTEN = ("content", "refusal", "reasoning", "reasoning_content", "reasoning_details")
+_MAX_HELD = 64 * 1024  # The characters of calls that may wait for citations.
 
 
 @attrs.define(eq=False)
@@ -45,7 +47,12 @@ class ChatDecoder(Decoder):
     def __init__(self, sent: Sent) -> None:
         super().__init__(sent)
         self._finish_reason = ""
-        self._refused = False
+        self._has_events = self._has_choices = False
+        self._refused = self._has_text = False
+        # Citations may come after the calls, and can be put on the text only while its block is
+        # open. A call's first chunk would end that block, so the calls that follow text wait here.
+        self._held_calls: list[Call] | None = None
+        self._held_size = 0
         self._tags = ThinkTags()
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
@@ -57,12 +64,15 @@ class ChatDecoder(Decoder):
         self._details: list[dict[str, Any]] = []
 
     def decode(self, event: dict[str, Any]) -> None:
+        self._has_events = True
         for choice in event.get("choices") or ():
+            self._has_choices = True
             if choice.get("index"):  # With n above 1, the first is the answer.
                 continue
             if delta := choice.get("delta"):
                 self._delta(delta)
             if error := choice.get("error"):
+                self.read_usage(event)
                 raise _failures.from_event(error)
             reason = choice.get("finish_reason")
             # A server may send two reasons. If the first says "cut short", we keep the first.
@@ -70,12 +80,17 @@ class ChatDecoder(Decoder):
                 self._finish_reason = plain_reason(string(reason))
         if "citations" in event:  # Perplexity repeats its whole list in every event.
             self._sources = event.get("search_results") or event["citations"] or self._sources
+        self.read_usage(event)
+
+    def read_usage(self, event: dict[str, Any]) -> None:
         if usage := event.get("usage") or (
             "x_groq" in event and (event["x_groq"] or {}).get("usage")
         ):
             self._usage(usage)
 
     def _delta(self, delta: dict[str, Any]) -> None:
+        if self._held_calls is not None and any(map(delta.get, _WRITTEN)):
+            self.release()
         ordinary = _ORDINARY.issuperset(delta)
         if not ordinary:
             self._reasoning(delta)
@@ -101,9 +116,31 @@ class ChatDecoder(Decoder):
 
     def _text(self, text: str) -> None:
         if self._tags.past:
+            self._has_text = self._has_text or not text.isspace()
             self.chunks.append(Text(text))
         else:
-            self.chunks += self._tags.feed(text)
+            self._write(self._tags.feed(text))
+
+    def _write(self, chunks: list[Text | Reasoning]) -> None:
+        self._has_text |= any(isinstance(each, Text) and each.text.strip() for each in chunks)
+        self.chunks += chunks
+
+    def _call(self, chunk: Call) -> None:
+        if self._held_calls is None:
+            self.chunks.append(chunk)
+            return
+        self.progressed = True
+        self._held_calls.append(chunk)
+        self._held_size += len(chunk.id) + len(chunk.name) + len(chunk.arguments) + 1
+        if self._held_size > _MAX_HELD:  # The bounds on a response apply only to what is passed on.
+            self.release()
+
+    def release(self) -> None:
+        if self._held_calls is not None:
+            calls, self._held_calls = self._held_calls, None
+            if cited := self._take_citations():
+                self.chunks.append(self.block_end(cited))
+            self.chunks += calls
 
     def _content_part(self, part: dict[str, Any]) -> None:
         if part.get("type") == "text":
@@ -157,18 +194,16 @@ class ChatDecoder(Decoder):
             if is_new or call is None:
                 name = name or (call.name if call and not call_id else "")
                 call = _Call(len(self._calls))
-                self.chunks += self._tags.flush()
-                if not self._calls and self._tags.past and (cited := self._take_citations()):
-                    self.chunks.append(self.block_end(cited))
+                self._write(self._tags.flush())
+                if not self._calls and self._has_text:
+                    self._held_calls = []
                 self._calls.append(call)
                 if self._early_signature:
                     self._sign(call, self._early_signature)
             if is_new or arguments or (call_id and not call.id) or (name and not call.name):
                 call.id, call.name = call.id or call_id, call.name or name
                 call.unscanned.append(arguments)
-                self.chunks.append(
-                    Call(index=call.index, id=call.id, name=call.name, arguments=arguments)
-                )
+                self._call(Call(index=call.index, id=call.id, name=call.name, arguments=arguments))
             if stripped := arguments.rstrip():
                 call.closed, call.named_again = stripped[-1] == "}", False
             else:
@@ -221,9 +256,12 @@ class ChatDecoder(Decoder):
             self.done()
 
     def done(self) -> None:
-        self.chunks += (rest := self._tags.flush())
-        has_output = bool(self._tags.past or self._calls or self._refused or rest)
-        check_reason(self._finish_reason, has_output=has_output)
+        self.release()
+        self._write(self._tags.flush())
+        has_text = self._has_text or self._refused
+        # A stream whose events all lack a choice is taken as an empty answer.
+        if self._has_choices or not self._has_events:
+            check_reason(self._finish_reason, has_text=has_text, has_calls=bool(self._calls))
         # What has to go back with the message rides on its last part.
         data: dict[str, Any] = {}
         if self._calls:

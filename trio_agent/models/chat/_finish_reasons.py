@@ -44,9 +44,14 @@ def plain_reason(reason: str) -> str:
     return "content_filter" if name in _BLOCKED else name if name in CUT_SHORT else reason
 
 
-def check_reason(reason: str, *, has_output: bool) -> None:
-    """Raise if the response has failed. A reason that we do not know counts if nothing came."""
+def check_reason(reason: str, *, has_text: bool, has_calls: bool) -> None:
+    """Raise if the response has failed. A missing or unknown reason counts if nothing came."""
+    has_output = has_text or has_calls
     name = _name(reason)
+    if name in ("tool_calls", "function_call") and not has_calls:
+        raise ModelError(f"the server ended with {name!r}, but sent no call", retryable=True)
+    if not reason and not has_output:
+        raise ModelError("the response ended with no answer and no finish reason", retryable=True)
     is_unknown = name and name not in _ORDINARY and name not in CUT_SHORT
     if name in _FAILED or (is_unknown and not has_output):
         raise ModelError(f"the server gave up ({reason[:200]!r})", retryable=True)

@@ -46,6 +46,7 @@ def all_headers(protocols: Mapping[str, str], callers: Mapping[str, str]) -> htt
 
 
 async def ask_for_key(function: KeyFunction) -> str:
+    failure = ""
     try:
         key = function()
         if inspect.isawaitable(key):
@@ -53,8 +54,11 @@ async def ask_for_key(function: KeyFunction) -> str:
     except AgentError:
         raise
     except Exception as error:
-        # We do not know the key, so we could not remove it from the error's own message.
-        raise AuthenticationFailed(f"the api_key function raised {type(error).__name__}") from error
+        failure = type(error).__name__
+    if failure:
+        # The error's message may hold a key that we do not know, and so cannot remove. We raise
+        # outside the handler, so that neither a traceback nor `__context__` leads to it.
+        raise AuthenticationFailed(f"the api_key function raised {failure}")
     if not isinstance(key, str):
         raise UsageError(f"the api_key function must return str, not {type(key).__name__}")
     return key.strip()

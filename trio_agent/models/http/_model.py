@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, ClassVar, Self, TypeAlias
 
 import attrs
@@ -146,25 +146,26 @@ class HTTPModel:
             logger.info("%r refused its own %s, which is now left out", self, sent.without[-1])
 
     async def _send(self, sent: Sent, notes: AttemptNotes, emit: Emit) -> None:
-        post, decoder, secrets = (
-            Post(sent.body, self._headers),
-            self._decoder_type(sent),
-            self._secrets,
-        )
-        try:
+        post, decoder = Post(sent.body, self._headers), self._decoder_type(sent)
+        secrets = list(self._secrets)
+
+        async def exchange(emit: Emit) -> None:
             if self._key_function is not None:
                 key = await ask_for_key(self._key_function)
-                secrets = [*secrets, key]
+                secrets.append(key)
                 await launch_gate()
                 keyed = self._protocol_headers(key, own_variables=False)
                 post.headers = all_headers(keyed, self._callers_headers)
             elif sent.without:
                 await launch_gate()
             notes.reads_socket = True
+            await self._transport.send(post, functools.partial(self._read, decoder, emit))
+
+        try:
             if notes.model is self:
-                await self._transport.send(post, functools.partial(self._read, decoder, emit))
+                await exchange(emit)
             else:
-                await self._send_unless_stalled(post, decoder, emit)
+                await self._unless_stalled(exchange, decoder, emit)
         except BaseException as error:
             notes.report(billable=post.billable, error=error)
             if isinstance(error, ModelError):
@@ -175,7 +176,9 @@ class HTTPModel:
         finally:
             notes.reads_socket = False
 
-    async def _send_unless_stalled(self, post: Post, decoder: Decoder, emit: Emit) -> None:
+    async def _unless_stalled(
+        self, exchange: Callable[[Emit], Awaitable[None]], decoder: Decoder, emit: Emit
+    ) -> None:
         """The agent enforces `stall_timeout` only for the model that it calls itself.
 
         Behind a user's model we have to do that, which also lets that model catch the error.
@@ -188,9 +191,7 @@ class HTTPModel:
             stall.renew()
 
         with stall.scope:
-            await self._transport.send(
-                post, functools.partial(self._read, decoder, emit_off_the_clock)
-            )
+            await exchange(emit_off_the_clock)
         if stall.scope.cancelled_caught and not decoder.finished:
             raise stall.error()
 
@@ -200,6 +201,7 @@ class HTTPModel:
         if not response.is_success:
             text = await _error_body(body)
             raise _failures.from_response(response.status_code, response.headers, text, self._hint)
+        interruptions: tuple[type[BaseException], ...] = (trio.Cancelled, *network_errors())
         try:
             async for received in body:
                 decoder.feed(received)
@@ -209,7 +211,14 @@ class HTTPModel:
                     return
             decoder.close(self._hint)
         except ModelError:
+            decoder.release()
             await emit(*decoder.take())
+            raise
+        except interruptions:
+            # `emit` records its chunks before it checkpoints, so this works after a stop too.
+            decoder.release()
+            if decoder.chunks:
+                await emit(*decoder.take())
             raise
         await emit(*decoder.take())
 

@@ -89,9 +89,8 @@ class MessagesDecoder(Decoder):
         block = self._open[index] = _Block(self.number_a_part(), start)
         match start["type"]:
             case "text":
-                self._has_output = True
                 block.citations += self.citations(start.get("citations"))
-                self.chunks.append(Text(string(start.get("text"))))
+                self._text(string(start.get("text")))
             case "thinking":
                 self.chunks.append(Reasoning(string(start.get("thinking"))))
             case "tool_use":
@@ -102,6 +101,10 @@ class MessagesDecoder(Decoder):
                 self._has_declined_call |= self._last_call is not None
             case "fallback":
                 self._held_calls, self._last_call, self._cut_call = [], None, False
+
+    def _text(self, text: str) -> None:
+        self._has_output = self._has_output or bool(text.strip())
+        self.chunks.append(Text(text))
 
     def _call(self, chunk: Call) -> None:
         if self._held_calls is None:
@@ -121,7 +124,7 @@ class MessagesDecoder(Decoder):
                     block.citations += self.citations([value])
                 continue
             if kind == field == "text":
-                self.chunks.append(Text(value))
+                self._text(value)
             elif kind == field == "thinking":
                 self.chunks.append(Reasoning(value))
             elif kind == "tool_use" and field == "partial_json":
@@ -190,6 +193,10 @@ class MessagesDecoder(Decoder):
             raise ModelError("the server could not keep the model to its schema", retryable=True)
         if self._has_declined_call:
             raise ModelError("the model made a call and then declined to go on", retryable=True)
+        if reason == "tool_use" and self._last_call is None:
+            raise ModelError("the server ended with 'tool_use', but sent no call", retryable=True)
+        if not self._stop_reason and not self._has_output:
+            raise ModelError("the response ended with no answer and no stop reason", retryable=True)
         if reason == "compaction":  # The server has summarised the history, and has yet to answer.
             reason = PAUSE
         if not self._has_output and reason not in _ORDINARY_REASONS and reason not in CUT_SHORT:

@@ -13,6 +13,7 @@ from ..._data.model import (
     Reasoning,
     Text,
 )
+from ...errors import ModelError
 from .. import _failures
 from .._decoding import Decoder, count, string
 from .._options import Sent
@@ -26,6 +27,7 @@ class _Item:
     streamed: int = 0  # Characters that have come as deltas.
     done: bool = False
     is_call: bool = False
+    has_text: bool = False  # Blank text does not count, as a history drops it.
     data: dict[str, Any] = attrs.Factory(dict)
 
 
@@ -40,6 +42,10 @@ class ResponsesDecoder(Decoder):
         # A history drops the parts after its last text or call, so the server's own items ride on
         # the text or call before them. A finished answer is held open here in case any follow.
         self._answer: _Item | None = None
+        # Reasoning without text does not end that answer. It waits here, and rides along if one of
+        # the server's items comes next.
+        self._held_reasoning: list[dict[str, Any]] = []
+        self._approval: dict[str, Any] | None = None
         self._calls: list[_Item] = []
         self._late_reasoning: list[dict[str, Any]] = []
         self._refused = self._cut_call = self._malformed_call = False
@@ -94,14 +100,23 @@ class ResponsesDecoder(Decoder):
         if self._answer is not None:
             self.chunks.append(self.block_end(self._answer.data))
             self._answer = None
+        for sealed in self._held_reasoning:
+            self.chunks += [BlockEnd(), self.block_end({"reasoning": [sealed]})]
+        self._held_reasoning = []
 
-    def end_of_body(self) -> None:
+    def release(self) -> None:
         self._end_answer()
+
+    def _carrier(self) -> _Item | None:
+        """The call or the finished text on which the server's next item can ride."""
+        item = self._writing
+        return item if item and (item.is_call or (item is self._answer and item.has_text)) else None
 
     def _write(self, item: _Item, kind: type[Text | Reasoning | Call], text: str) -> None:
         if text:
             self._turn_to(item)
             item.streamed += len(text)
+            item.has_text = item.has_text or (kind is Text and not text.isspace())
             if issubclass(kind, Call):
                 self.chunks.append(Call(index=item.number, arguments=text))
             else:
@@ -144,7 +159,9 @@ class ResponsesDecoder(Decoder):
                         "summary": summary,
                         "encrypted_content": encrypted,
                     }
-                    if item is self._latest:
+                    if item is self._latest and self._carrier():
+                        self._held_reasoning.append(sealed)
+                    elif item is self._latest:
                         self._turn_to(item)
                         self.chunks.append(self.block_end({"reasoning": [sealed]}))
                     else:
@@ -165,15 +182,15 @@ class ResponsesDecoder(Decoder):
         if phase := string(whole.get("phase")):
             item.data["phase"] = phase
         self._answer = item
-        if phase == "commentary":  # Long work may follow, and a stop must not lose the phase.
-            self._end_answer()
 
     def _keep(self, item: _Item, whole: dict[str, Any]) -> None:
         """Keep one of the server's own items, to be sent back after the part that has it."""
-        before = self._writing
         self.number_a_part()
-        if before is not None and (before.is_call or before is self._answer):
-            before.data.setdefault("items", []).append(whole)
+        if whole["type"] == "mcp_approval_request":
+            self._approval = whole
+        if carrier := self._carrier():
+            carrier.data.setdefault("items", []).extend([*self._held_reasoning, whole])
+            self._held_reasoning = []
         else:
             self._turn_to(item)
             self.chunks.append(self.block_end({"items": [whole]}))
@@ -193,8 +210,9 @@ class ResponsesDecoder(Decoder):
         if usage:
             self.report(counts)
         if "failed" in (status, response.get("status")):
-            self._end_answer()
             raise _failures.from_event(response.get("error") or "the response failed")
+        if response.get("status") == "cancelled":
+            raise ModelError("the server cancelled the response", retryable=True)
 
         no_items, no_calls = not self._items, not self._calls
         for whole in response.get("output") or ():
@@ -217,7 +235,20 @@ class ResponsesDecoder(Decoder):
         elif self._cut_call or (self.spent and not whole_calls):
             self.finish("max_output_tokens")
         else:
+            self._check_approval()
             self.finish("refusal" if self._refused else "completed")
+
+    def _check_approval(self) -> None:
+        """Raise if the server has only asked for an approval, which we have no way to give."""
+        if self._approval is None or self._calls:
+            return
+        items = self._items.values()
+        if not any(item.has_text and item.data.get("phase") != "commentary" for item in items):
+            name = string(self._approval.get("name"))[:200]
+            raise ModelError(
+                f"the server asks for approval to call the MCP tool {name!r}, which trio_agent"
+                ' cannot give: set "require_approval": "never" on that server in extra_body'
+            )
 
 
 def _text_of(parts: Any) -> str:

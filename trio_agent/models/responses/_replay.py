@@ -25,9 +25,9 @@ class ResponsesReplay(Replay):
     """Leaves out items that have no end or no answer, and those that the server has refused."""
 
     refusals: ClassVar[Mapping[str, str]] = {
+        "reasoning": r"encrypted.content",
         "items": r"item with id|without its required|container|no tool output found"
         r"|input\[\d+\]|encrypted.content",
-        "reasoning": r"encrypted.content",
     }
 
     def sendable(self, messages: Sequence[Message], index: int) -> Message:
@@ -41,12 +41,19 @@ class ResponsesReplay(Replay):
         for part, data in zip(message.parts, owned, strict=True):
             if data:
                 kept = [item for item in data.get("items", ()) if _is_whole(item, answered)]
+                while kept and _is_reasoning(kept[-1]):  # The item that it led to is left out.
+                    kept.pop()
                 data = data | {"items": [] if self.is_refused("items", index) else kept}
                 if self.is_refused("reasoning", index):
                     data["reasoning"] = []
+                    data["items"] = [item for item in data["items"] if not _is_reasoning(item)]
                 part = attrs.evolve(part, provider_data=data)
             parts.append(part)
         return Message("assistant", tuple(parts))
+
+
+def _is_reasoning(item: JSON) -> bool:
+    return bool(item["type"] == "reasoning")
 
 
 def _is_whole(item: JSON, answered: set[str]) -> bool:
