@@ -93,6 +93,7 @@ async def test_a_stop_at_any_point_of_falling_back(notes, monkeypatch, start):
         {"first": page("a", "b", cursor=""), "": page("a", "b", cursor="")},
         {"first": page("a", cursor="2"), "2": page("b", cursor=""), "": page("a", cursor="2")},
         {"first": page("a", "b", cursor=""), "": {"error": {"code": -32602, "message": "Bad"}}},
+        {"first": page("a", "b", cursor=""), "": {"result": {"tools": None}}},
     ],
 )
 async def test_an_empty_cursor(notes, pages):
@@ -144,3 +145,23 @@ async def test_instructions_and_annotations(notes):
         assert (await run(tools, "say", EMPTY)).status == "denied"
     async with unruly(notes) as tools:
         assert tools.instructions is None
+
+
+@pytest.mark.parametrize("faults", [[], ["fragile"]])
+async def test_a_server_that_dies_of_its_empty_cursor(notes, faults):
+    env = {**notes.env, "PAGES": json.dumps({"first": page("say", cursor="")})}
+    argv = [sys.executable, "-IS", HERE / "unruly.py", *faults]
+    async with stdio_tools(argv, env=env, permission="allow") as tools:
+        assert (await run(tools, "say", EMPTY)).status == "ok"
+        assert len(notes["pid"]) == 4 + 2 * len(faults)
+    await assert_all_gone(notes)
+
+
+@pytest.mark.parametrize("answer", [EMPTY, {"error": {"code": 1, "message": "No"}}])
+async def test_the_model_is_told_of_a_restart_between_calls(notes, answer):
+    async with unruly(notes) as tools:
+        assert "new session" not in (await run(tools, "say", answer)).output
+        os.kill(int(notes["pid"][0]), signal.SIGKILL)
+        await until(lambda: not any(map(is_alive, notes["pid"])))
+        assert "new session" in (await run(tools, "say", answer)).output
+        assert "new session" not in (await run(tools, "say", answer)).output

@@ -8,10 +8,15 @@ import pytest
 import trio
 import trio.testing
 
-from trio_agent import Conversation
+from trio_agent import AgentError, Conversation
 
 from ..support import statuses
 from .support import http_tools, run, until
+
+# isort: split
+from mcp.types.version import LATEST_MODERN_VERSION
+
+MODERN = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
 class Server:
@@ -21,7 +26,7 @@ class Server:
         self.stateless = stateless
         self.sessions = 0
         self.methods = []
-        self.refuses_all = None
+        self.refuses_all = self.refuses_handshake = None
         self.hold = trio.Event()
         self.listening = trio.CancelScope()
 
@@ -36,6 +41,13 @@ class Server:
         if self.refuses_all:
             return self.refuses_all, None
         match method:
+            case "initialize" if self.refuses_handshake:
+                return self.refuses_handshake, None
+            case "server/discover" if self.refuses_handshake:
+                about = {"supportedVersions": [LATEST_MODERN_VERSION], "capabilities": {}}
+                return 200, {"result": {**MODERN, **about}}
+            case "tools/list" if self.refuses_handshake:
+                return 200, {"result": {**MODERN, "tools": []}}
             case "initialize":
                 self.sessions += 1
                 about = {"capabilities": {}, "serverInfo": {"name": "test", "version": "1"}}
@@ -111,7 +123,12 @@ def check(result, status, ran):
         (400, None, False, True),
         (401, None, False, True),
         (404, None, False, True),
-        (403, error(-32000, "Session expired"), False, True),
+        (422, error(-32000, "Session expired"), False, True),
+        (403, error(-32000, "Session expired"), False, False),
+        (403, error(-32000, "Tool not allowed for this session"), False, False),
+        (400, error(-32602, "session_name is required"), False, False),
+        (400, error(-32602, "Invalid session name"), False, False),
+        (400, error(-32603, "Internal error after saving"), True, False),
         (400, error(-32602, "No such colour"), False, False),
         (403, None, False, False),
         (413, None, False, False),
@@ -206,3 +223,26 @@ async def test_an_old_stateless_server_is_not_probed():
         assert (await run(tools, "t")).status == "ok"
     assert "server/discover" not in server.methods
     assert server.sessions == 1
+
+
+@pytest.mark.parametrize("status", [400, 404])
+async def test_a_new_server_that_answers_ping_is_probed(status):
+    server = Server(stateless=True)
+    server.refuses_handshake = status
+    async with connected(server):
+        assert server.methods == ["ping", "initialize", "server/discover", "tools/list"]
+
+
+async def test_an_old_stateless_server_is_not_probed_for_being_busy():
+    server = Server(stateless=True)
+    server.refuses_handshake = 503
+    with pytest.RaisesGroup(pytest.RaisesExc(AgentError, match="503")):
+        async with connected(server):
+            pytest.fail("it connected")
+    assert "server/discover" not in server.methods
+
+
+async def test_a_lost_connection_tells_of_the_new_session_once():
+    async with connected(Server()) as tools:
+        assert "new session" in (await run(tools, "t", {"status": None})).output
+        assert "new session" not in (await run(tools, "t")).output

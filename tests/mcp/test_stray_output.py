@@ -6,17 +6,18 @@ import json
 import pytest
 import trio
 
-from .support import Notes, run
+from .support import Notes, run, until
 from .test_processes import assert_all_gone, unruly
 
 # isort: split
 from mcp import types
 
+from trio_agent.mcp import _stdio
 from trio_agent.mcp._lines import Lines
 
 RESULT = {
     "content": [{"type": "text", "text": "hi"}],
-    "structuredContent": {"id": 8, "method": "a"},
+    "structuredContent": {"id": 8, "method": "card/visa"},
 }
 FIELDS = {"jsonrpc": "2.0", "id": 7, "result": RESULT}
 RESPONSE = json.dumps(FIELDS)
@@ -65,6 +66,13 @@ def test_a_spoilt_result_fails_only_its_own_call(order):
         'Received {"jsonrpc": "2.0", "id": 7, "method": "tools/call", "par',
         '{"method": "notifications/progress", "params": {oops\n}, "jsonrpc": "2.0"}',
         '{"a":' * 5000,
+        'The API said {"jsonrpc": "2.0", "id": 7, "result": "0x10"}',
+        'The API said {"jsonrpc": "2.0", "id": 7, "result": {"hash": "0x1"}}',
+        'Calling {"jsonrpc": "2.0", "id": 7, "method": "eth_call", "par',
+        json.dumps({"jsonrpc": "2.0", "method": "eth_call", "params": [], "id": 900}, indent=2),
+        "Sending " + json.dumps(FIELDS, indent=2),
+        json.dumps(FIELDS, indent="\t", sort_keys=True).replace("\n", "\r\nINFO "),
+        json.dumps({"result": RESULT, "id": 7, "jsonrpc": "2.0"}, indent=0),
     ],
     ids=lambda stray: stray[:60],
 )
@@ -85,6 +93,7 @@ async def test_the_connection_goes_on(tmp_path):
         assert result.status == "error"
         assert "spoilt" in result.output
         assert "may have had effects" in result.output
+        await until(lambda: notes["cancelled"])
         assert (await run(tools, "say", {"raw": RAW})).status == "ok"
     assert len(notes["pid"]) == 2
 
@@ -98,3 +107,35 @@ async def test_a_stop_while_a_response_is_in_doubt(tmp_path, mock_clock):
             mock_clock.rate = 1
     assert scope.cancelled_caught
     await assert_all_gone(notes)
+
+
+ERROR = '{"jsonrpc": "2.0", "id": ID, "error": {"code": 1, "message": "Busy"}}'
+
+
+@pytest.mark.parametrize(
+    "log", [f"The API said {ERROR}", f"The API said {RAW}", '{"id": ID, "result": 1}']
+)
+def test_a_clean_response_replaces_a_logged_one(log):
+    lines = Lines("test")
+    lines.note_sent(types.JSONRPCRequest(jsonrpc="2.0", id=7, method="tools/call"))
+    assert lines.read(log.replace("ID", "7").replace("hi", "logged").encode()) == []
+    suspects = lines.take_suspects()
+    if "content" not in log:
+        assert lines.give_up(suspects, use_held_errors=False) == []
+    assert [message.result for message in lines.read(RESPONSE.encode())] == [RESULT]
+    assert lines.give_up(suspects) == lines.take_cancellations() == []
+
+
+def test_data_that_looks_like_a_request_does_not_hide_a_spoilt_response():
+    data = {"note": "hi", "method": "tools/call", "params": {}}
+    text = json.dumps({"result": {"structuredContent": data}, "jsonrpc": "2.0", "id": 7})
+    assert outcome(text.replace("hi", "hworking\ni")) == (set(), {7})
+
+
+async def test_a_held_response_is_used_in_the_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(_stdio, "PIECES_SECONDS", 0.01)
+    monkeypatch.setattr(_stdio, "HELD_ERROR_SECONDS", 0.01)
+    async with unruly(Notes(tmp_path)) as tools:
+        assert "Busy" in (await run(tools, "say", {"raw": f"Working...{ERROR}"})).output
+        monkeypatch.setattr(_stdio, "PIECES_SECONDS", 1000)
+        assert (await run(tools, "say", {"raw": f"Bye{RAW}", "exit": True})).status == "ok"

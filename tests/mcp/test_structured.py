@@ -14,6 +14,7 @@ from . import support  # noqa: F401 (it skips this module if the SDK is missing)
 # isort: split
 from mcp import types
 
+from trio_agent.mcp import _structured
 from trio_agent.mcp._mapping import tool_output
 from trio_agent.mcp._structured import FILE_MARK
 
@@ -47,6 +48,8 @@ def output(content, structured, **rest):
         (["3"], {"result": "3"}),
         (["hello"], {"content": [{"type": "text", "text": "hello", "annotations": None}]}),
         ([json.dumps(USERS)], USERS),
+        (["Contents of a.txt:\n" + "word " * 10], {"result": "word " * 10}),
+        (['[INFO] rows:\n{"a": 1, "b": 2}'], {"a": 1, "b": 2}),
     ],
 )
 def test_what_the_text_holds_is_not_repeated(content, structured):
@@ -60,6 +63,11 @@ def test_what_the_text_holds_is_not_repeated(content, structured):
         ("Found none", {"result": []}),
         ("Done", {"result": None}),
         ("1", {"result": True}),
+        ("[1]", {"result": [True]}),
+        ("Job [3] finished", {"failed_steps": [3]}),
+        ("Ran with options {}", {"errors": {}}),
+        ("It is not ok", {"status": "ok"}),
+        ("Found 1", {"items": [{**IMAGE, "data": "https://cdn.example/a.png"}]}),
         ('{"a": 1}', {"a": 1, "b": 2}),
     ],
 )
@@ -112,3 +120,9 @@ def test_any_value_is_sent_once_and_never_lost(value, indent, sort_keys):
     assert output([text], structured) == text
     summary, data = output(["Here is a summary"], structured).split("\n", 1)
     assert (summary, json.loads(data)) == ("Here is a summary", structured)
+
+
+def test_rows_are_not_compared_one_by_one_with_a_summary(monkeypatch):
+    monkeypatch.delattr(_structured, "_canonical")
+    for summary in ("Found rows", '{"count": 2}'):
+        assert output([summary], {"rows": USERS}) == f"{summary}\n{json.dumps({'rows': USERS})}"

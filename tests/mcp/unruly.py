@@ -38,6 +38,9 @@ for line in sys.stdin:
             about = {"name": "unruly", "version": "1"}
             result = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": about}
             answer = {"result": {**result, "instructions": os.environ.get("INSTRUCTIONS")}}
+        case "notifications/cancelled", _:
+            with open(os.environ["NOTES"], "a") as notes:
+                print("cancelled", params["requestId"], file=notes)
         case "tools/list", _ if "PAGES" in os.environ:
             answer = json.loads(os.environ["PAGES"])[params.get("cursor", "first")]
         case "tools/list", _:
@@ -45,6 +48,8 @@ for line in sys.stdin:
             answer = {"result": {"tools": tools, "nextCursor": "1" if "circle" in faults else None}}
         case "tools/call", "say" if "raw" in params["arguments"]:
             print(params["arguments"]["raw"].replace("ID", str(request["id"])), flush=True)
+            if params["arguments"].get("exit"):
+                sys.exit()
             continue
         case "tools/call", "say":
             answer = params["arguments"]

@@ -7,9 +7,9 @@ from typing import Any
 
 import trio
 
-from .. import AgentError, Attachment, ToolContext
+from .. import AgentError, Attachment, ToolContext, ToolError
 from ..errors import UsageError
-from ._failures import cannot_connect
+from ._failures import IN_NEW_SESSION, cannot_connect
 from ._link import Endpoint, Link
 from ._mapping import progress_line, tool_output
 
@@ -23,6 +23,8 @@ class Connection:
         # A link belongs to the block, and not to the call that happens to reconnect.
         self._context = contextvars.copy_context()
         self._links: list[Link] = []  # The last is in use. Others may be finishing their calls.
+        self._last_used: Link | None = None  # The session in which the model may have state.
+        self._follows_empty_cursor = True
         self._closed = False
 
     def close(self) -> None:
@@ -51,30 +53,62 @@ class Connection:
             link = await self._connect()  # Another call found the session over while we waited.
         if link.failure is not None or link.retired:
             raise cannot_connect(link.failure or "the connection closed")
-        result = await link.call(name, context.arguments, functools.partial(_report, context))
-        return tool_output(result)
+        last = self._last_used = self._last_used or link
+        is_news = last is not link and not last.told_of_end
+        try:
+            result = await link.call(name, context.arguments, functools.partial(_report, context))
+            output = tool_output(result)
+        except ToolError as error:
+            self._note_used(link)
+            if is_news:
+                raise ToolError(f"{IN_NEW_SESSION}\n{error}") from error
+            raise
+        self._note_used(link)
+        if not is_news:
+            return output
+        if isinstance(output, str):
+            return f"{IN_NEW_SESSION}\n{output}"
+        return [IN_NEW_SESSION, *output]
+
+    def _note_used(self, link: Link) -> None:
+        if link is self._links[-1]:  # A slow call can end after its link has been replaced.
+            self._last_used = link
 
     async def _connect(self) -> Link:
-        link = await self._settled_link()
+        """The link in use, or a new one. It has either connected or failed.
+
+        Two of our requests crash some servers. A link that dies of one of them is retired, so
+        asking again makes a new link, which leaves that request out.
+        """
+        link = await self._current_or_new_link()
         if link.died_of_probe and not self._closed:
-            # Servers on the Python SDK 1.2 to 1.9 crash on a request that they do not know.
-            link = await self._settled_link()
+            link = await self._current_or_new_link()
+        if link.died_of_empty_cursor and not self._closed:
+            link = await self._current_or_new_link()
         return link
 
-    async def _settled_link(self) -> Link:
+    async def _current_or_new_link(self) -> Link:
         last = self._links[-1] if self._links else None
         if last is None or (last.retired and last.settled.is_set()):
-            probes = last is None or not _needs_handshake(last)
+            if last is not None and last.died_of_empty_cursor:
+                self._follows_empty_cursor = False
+            options = _should_probe(last), self._follows_empty_cursor
             self._links = [link for link in self._links if not link.ended]
-            self._links.append(self._context.run(Link, self._endpoint(), self._nursery, probes))
+            self._links.append(self._context.run(Link, self._endpoint(), self._nursery, *options))
         link = self._links[-1]
         await link.settled.wait()
         return link
 
 
-def _needs_handshake(last: Link) -> bool:
-    """A server can crash for other reasons too, so we skip the probe only while that works."""
-    return last.died_of_probe if last.probes else last.failure is None
+def _should_probe(last: Link | None) -> bool:
+    """Whether the link after `last` begins with the discovery probe, and not with the handshake."""
+    if last is None:
+        return True
+    if last.probes:
+        # Servers on the Python SDK 1.2 to 1.9 crash on the probe, so they get the handshake alone.
+        return not last.died_of_probe
+    # We keep to the handshake while it works. If it fails too, the probe was not to blame.
+    return last.failure is not None and not last.died_of_empty_cursor
 
 
 async def _report(

@@ -6,6 +6,7 @@ transport to the right call.
 """
 
 import contextvars
+import re
 
 import httpx2
 from mcp import MCPError, types
@@ -16,7 +17,17 @@ REFUSALS = frozenset({*range(400, 408), *range(410, 418), 421, 422, 426, 428, 42
 # The specification has a server answer 404 to a session that it does not know. Servers also use
 # these others: the reference server-everything answers 400.
 UNKNOWN_SESSION = frozenset({400, 401, 404, 410})
-CALL_REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+# How servers say so in words. The word "session" alone could be about a tool's argument.
+SESSION_IS_OVER = re.compile(
+    r"\b(?:unknown|invalid|expired|no valid|no such) session(?: id)?(?![\w-]| \w)"
+    r"|\bsession(?: id)? (?:is |was |has |has been )?(?:not found|expired|terminated|invalid)\b"
+    r"|\bno valid session id\b",
+    re.IGNORECASE,
+)
+# With these JSON-RPC codes a server rejects a call's name or arguments, before the tool runs.
+BAD_CALL_CODES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+# What the SDK says for an HTTP error that has no message of the server's own.
+STAND_INS = ("Server returned an error response", "Session terminated", "Not Found")
 # This is sent with a 400, but a tool can find halfway through that it needs a capability.
 LACKS_CAPABILITY = types.MISSING_REQUIRED_CLIENT_CAPABILITY
 
@@ -48,8 +59,14 @@ class Delivery:
         self.error_status = status_line(response) if response.is_error else None
 
     def was_refused(self, error: MCPError) -> bool:
-        halfway = error.code == LACKS_CAPABILITY
+        halfway = self._failed_halfway(error)
         return self._code in REFUSALS and not self._may_have_run and not halfway
+
+    def _failed_halfway(self, error: MCPError) -> bool:
+        """Whether the error may come from a tool that had started, although the status is 4xx."""
+        # The SDK uses the same code for an answer that has no JSON-RPC error in it.
+        is_internal = error.code == types.INTERNAL_ERROR and error.message not in STAND_INS
+        return error.code == LACKS_CAPABILITY or (self._code == 400 and is_internal)
 
     def was_never_sent(self, error: MCPError) -> bool:
         unreachable = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
@@ -57,12 +74,12 @@ class Delivery:
 
     def ended_session(self, error: MCPError) -> bool:
         """A session can hold state, so we keep it when the server only objects to the call."""
-        if not self._had_session:
+        if not self._had_session or self._code in (403, 429):
             return False
-        if self._code in REFUSALS and self._code != 429 and "session" in error.message.lower():
+        if self._code in REFUSALS and SESSION_IS_OVER.search(error.message):
             return True
-        about_the_call = self._code == 400 and error.code in (*CALL_REFUSALS, LACKS_CAPABILITY)
-        return self._code in UNKNOWN_SESSION and not about_the_call
+        about_the_call = error.code in BAD_CALL_CODES or self._failed_halfway(error)
+        return self._code in UNKNOWN_SESSION and not (self._code == 400 and about_the_call)
 
 
 current_delivery = contextvars.ContextVar[Delivery | None]("current_delivery", default=None)

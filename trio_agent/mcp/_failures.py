@@ -4,12 +4,14 @@ from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError
 
 from .. import ToolError
-from ._delivery import CALL_REFUSALS, Delivery
+from ._delivery import BAD_CALL_CODES, STAND_INS, Delivery
 
 MAY_HAVE_HAD_EFFECTS = "The call may have had effects."
 NEW_SESSION = "The next call starts a new session, without any state that the old one had."
-# What the SDK says for an HTTP error that has no message of the server's own.
-STAND_INS = ("Server returned an error response", "Session terminated", "Not Found")
+IN_NEW_SESSION = (
+    "[The MCP server's session had ended. This call was made in a new session, without any state"
+    " that the old one had.]"
+)
 
 
 def cannot_connect(reason: str) -> ToolError:
@@ -35,8 +37,8 @@ def failed(error: Exception, delivery: Delivery, reason: str) -> ToolError:
             text = f"The call did not run: the MCP server refused it with {answer}."
         else:
             text = f"The MCP server answered {answer}. {MAY_HAVE_HAD_EFFECTS} It was not retried."
-        return ToolError(f"{text} {NEW_SESSION}" if delivery.ended_session(error) else text)
+        return ToolError(text)
     if isinstance(error, ConnectionClosedError):
         return cannot_connect(reason) if delivery.was_never_sent(error) else lost(reason)
     text = f"The MCP server answered with error {error.code}: {error.message}"
-    return ToolError(text if error.code in CALL_REFUSALS else f"{text}\n{MAY_HAVE_HAD_EFFECTS}")
+    return ToolError(text if error.code in BAD_CALL_CODES else f"{text}\n{MAY_HAVE_HAD_EFFECTS}")

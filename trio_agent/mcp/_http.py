@@ -41,11 +41,14 @@ async def _close_generators_with(response: httpx2.Response) -> None:
     response.stream = _Body(response.stream)
 
 
-async def _label(request: httpx2.Request) -> None:
-    """Note the message's method on its request. A request that follows a redirect inherits it."""
+async def _note_method(request: httpx2.Request) -> None:
+    """Record the JSON-RPC method on the request, so that we know what a response answers.
+
+    A request that follows a redirect has the record already, and its body cannot be read again.
+    """
     if request.method == "POST" and "mcp_method" not in request.extensions:
         request.extensions["mcp_method"] = method = json.loads(request.content).get("method")
-        if method == "ping":  # See `Probe`, which sends our only ping.
+        if method == "ping":  # Our only ping is that of `Probe`, which claims the newest revision.
             request.headers["mcp-protocol-version"] = LATEST_MODERN_VERSION
 
 
@@ -74,6 +77,7 @@ class Http:
         self.name = str(parsed.copy_with(userinfo=b"", query=None, fragment=None))
         self.trouble: str | None = None
         self.last_words = ""
+        self.was_busy = False
 
     async def _note_status(self, response: httpx2.Response) -> None:
         # The SDK's errors leave the status out.
@@ -82,10 +86,11 @@ class Http:
             delivery.note(response)
         elif method in CONNECTING and response.is_error:
             self.trouble = f"it answered {status_line(response)}"
+            self.was_busy = response.status_code in (408, 429, 502, 503, 504)
 
     async def _forget_status(self, request: httpx2.Request) -> None:
         if request.method == "POST":
-            self.trouble = None
+            self.trouble, self.was_busy = None, False
 
     @asynccontextmanager
     async def open(self, on_lost: Callable[[], None]) -> AsyncIterator[Any]:
@@ -94,7 +99,7 @@ class Http:
             timeout=httpx2.Timeout(30, read=None),  # How long a call may take is the tool's affair.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
             event_hooks={
-                "request": [_label, self._forget_status],
+                "request": [_note_method, self._forget_status],
                 "response": [self._note_status, _close_generators_with],
             },
         ) as client:

@@ -15,10 +15,11 @@ from mcp import Client, MCPError, types
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError
 
+from .. import ToolError
 from .._cancel import cleanup_scope, leaves
 from ._delivery import Delivery, current_delivery
-from ._failures import failed, lost
-from ._listing import drop_invalid_tools, list_tools
+from ._failures import NEW_SESSION, failed, lost
+from ._listing import Listing, drop_invalid_tools
 from ._probe import Probe
 
 START_SECONDS = 60  # Generous, because launchers such as npx download the server first.
@@ -40,12 +41,14 @@ class Endpoint(Protocol):
         trouble: What went wrong, if the transport knows better than the SDK's error does.
         last_words: The end of the server's own log. For the user, not for the model.
         pings_first: Whether a ping has to show that the server will survive the discovery probe.
+        was_busy: Whether its last answer while connecting was a passing failure, such as HTTP 503.
     """
 
     name: str
     trouble: str | None
     last_words: str
     pings_first: bool
+    was_busy: bool
 
     def open(self, on_lost: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
         """The SDK's pair of streams. Never cancelled from outside, so it bounds its own waits."""
@@ -59,20 +62,25 @@ class Link:
         instructions: What the server says about the use of its tools.
         probes: Whether it begins with the discovery probe, and not with the older handshake.
         died_of_probe: Whether the failure is that the server went away after the probe.
+        died_of_empty_cursor: Whether the failure came after it was sent an empty cursor.
         retired: Whether it takes no more calls.
+        told_of_end: Whether a call's error has told the model that this session is over.
         ended: Whether nothing of it is left.
     """
 
-    def __init__(self, endpoint: Endpoint, nursery: trio.Nursery, probes: bool) -> None:
+    def __init__(
+        self, endpoint: Endpoint, nursery: trio.Nursery, probes: bool, follows_empty_cursor: bool
+    ) -> None:
         self.endpoint = endpoint
         self.probes = probes
-        self.died_of_probe = False
+        self.died_of_probe = self.died_of_empty_cursor = False
         self.instructions: str | None = None
         self.settled = trio.Event()
         self.tools: list[types.Tool] = []
         self.failure: str | None = None
         self.error: BaseException | None = None
-        self.retired = self.ended = False
+        self.retired = self.told_of_end = self.ended = False
+        self._listing = Listing(follows_empty_cursor)
         self._nursery = nursery
         self._negotiated = False
         self._client: Client | None = None
@@ -107,12 +115,13 @@ class Link:
                 self.failure = self._explain(self.error)
                 went_away = isinstance(self.error, ConnectionClosedError | None)
                 self.died_of_probe = self.probes and not self._negotiated and went_away
+                self.died_of_empty_cursor = self._listing.awaits_empty_cursor
                 self.settled.set()
 
     async def _serve(self, streams: Any) -> None:
         middleware: list[Any] = [functools.partial(drop_invalid_tools, self.endpoint.name)]
         if self.endpoint.pings_first:
-            middleware.append(Probe().guard)
+            middleware.append(Probe(lambda: self.endpoint.was_busy).guard)
         client = Client(
             nullcontext(streams),
             mode="auto" if self.probes else "legacy",
@@ -125,7 +134,7 @@ class Link:
             async with client:
                 self._negotiated = True
                 self.instructions = client.instructions or None
-                self.tools = await list_tools(client, self.endpoint.name)
+                self.tools = await self._listing.read(client, self.endpoint.name)
                 starting.deadline = float("inf")
                 self._client = client
                 self.settled.set()
@@ -162,6 +171,9 @@ class Link:
                 ):
                     self.retired = True
                 failure = failed(error, delivery, self._explain(error))
+                if self.retired:
+                    failure = ToolError(f"{failure} {NEW_SESSION}")
+                    self.told_of_end |= not scope.cancel_called  # A stopped call has no reader.
                 failure.__cause__ = error
                 result = outcome.Error(failure)
             finally:

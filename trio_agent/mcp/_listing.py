@@ -14,38 +14,60 @@ logger = logging.getLogger("trio_agent.mcp")
 USED_FIELDS = ("name", "title", "description", "inputSchema", "annotations")
 
 
-async def list_tools(client: Client, server: str) -> list[types.Tool]:
-    """All the tools.
+class Listing:
+    """One reading of the list.
 
     By the specification, an empty cursor leads to a next page like any other. But some servers
-    send one after their last page, and when they get it back they refuse it or start again. So
-    after an empty cursor, either of those ends the list.
+    send one after their last page, and when they get it back they refuse it, send a malformed page
+    or start again. So after an empty cursor, any of those ends the list. Other servers crash, and
+    need a new connection that does not follow the empty cursor.
+
+    Attributes:
+        awaits_empty_cursor: Whether the server has been sent an empty cursor and has not answered.
     """
-    tools: dict[str, types.Tool] = {}
-    cursor, seen = None, set()
-    while True:
-        try:
-            page = await client.list_tools(cursor=cursor)
-        except MCPError as error:
-            if cursor != "" or isinstance(error, ConnectionClosedError):
+
+    def __init__(self, follows_empty_cursor: bool) -> None:
+        self._follows_empty_cursor = follows_empty_cursor
+        self.awaits_empty_cursor = False
+
+    async def read(self, client: Client, server: str) -> list[types.Tool]:
+        tools: dict[str, types.Tool] = {}
+        cursor, seen = None, set()
+        while page := await self._page(client, server, cursor):
+            known = len(tools)
+            tools.update((tool.name, tool) for tool in page.tools)
+            if (cursor := page.next_cursor) is None:
+                break
+            if cursor in seen:
+                if "" not in seen:
+                    raise ValueError("the pages of its list of tools go round in a circle")
+                if len(tools) == known:
+                    break
+            seen.add(cursor)
+        return list(tools.values())
+
+    async def _page(
+        self, client: Client, server: str, cursor: str | None
+    ) -> types.ListToolsResult | None:
+        if cursor != "":
+            return await client.list_tools(cursor=cursor)
+        page, reason = None, "it went away when it was sent one"
+        if self._follows_empty_cursor:
+            self.awaits_empty_cursor = True
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except ConnectionClosedError:
                 raise
+            except (MCPError, ValueError) as error:
+                reason = str(error)
+            self.awaits_empty_cursor = False
+        if page is None:
             logger.warning(
                 "MCP server %s refused its own empty cursor, so its list of tools ends there: %s",
                 server,
-                error,
+                reason,
             )
-            break
-        known = len(tools)
-        tools.update((tool.name, tool) for tool in page.tools)
-        if (cursor := page.next_cursor) is None:
-            break
-        if cursor in seen:
-            if "" not in seen:
-                raise ValueError("the pages of its list of tools go round in a circle")
-            if len(tools) == known:
-                break
-        seen.add(cursor)
-    return list(tools.values())
+        return page
 
 
 def log_left_out(server: str, tool: object, reason: object) -> None:

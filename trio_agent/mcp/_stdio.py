@@ -31,13 +31,15 @@ logger = logging.getLogger("trio_agent.mcp")
 EXIT_SECONDS = 1  # For the server to exit when its input ends, and again when it is terminated.
 DRAIN_SECONDS = 0.25  # For the pipes to end. Those that a daemon holds never do.
 PIECES_SECONDS = 0.5  # For the rest of a spoilt response to arrive, and again for a whole copy.
+# A server that logs an error from another service may try again, so an error is held for longer.
+HELD_ERROR_SECONDS = 10
 
 
 class Stdio:
     """Owns one MCP server's process, its children and its pipes."""
 
     _session: Session
-    pings_first = False
+    pings_first = was_busy = False
 
     def __init__(
         self,
@@ -97,7 +99,7 @@ class Stdio:
 
                 nursery.start_soon(supervise)
                 nursery.start_soon(self._watch, process)
-                nursery.start_soon(self._read, process, to_client, nursery)
+                nursery.start_soon(self._read, process, to_client, outgoing, nursery)
                 nursery.start_soon(self._write, process, from_client)
                 nursery.start_soon(self._log, process)
                 try:
@@ -158,6 +160,7 @@ class Stdio:
         self,
         process: trio.Process,
         to_client: MemoryObjectSendStream[SessionMessage],
+        to_server: MemoryObjectSendStream[SessionMessage],
         nursery: trio.Nursery,
     ) -> None:
         assert process.stdout is not None
@@ -168,23 +171,32 @@ class Stdio:
             if b"\n" in chunk:
                 *lines, pending = pending.split(b"\n")
                 for line in lines:
-                    had_pieces = self._lines.has_pieces
+                    had_suspects = self._lines.has_suspects
                     messages = self._lines.read(line)
-                    if self._lines.has_pieces and not had_pieces:
-                        nursery.start_soon(self._fail_spoilt_calls, to_client)
+                    if self._lines.has_suspects and not had_suspects:
+                        nursery.start_soon(self._settle_suspects, to_client, to_server)
                     await _deliver(messages, to_client)
             if len(pending) > MAX_MESSAGE_BYTES:
                 self.trouble = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB"
                 self._ending.set()
                 pending.clear()
+        await _deliver(self._lines.release_held(), to_client)
         self._output_ended.set()
         self._ending.set()
 
-    async def _fail_spoilt_calls(self, to_client: MemoryObjectSendStream[SessionMessage]) -> None:
+    async def _settle_suspects(
+        self,
+        to_client: MemoryObjectSendStream[SessionMessage],
+        to_server: MemoryObjectSendStream[SessionMessage],
+    ) -> None:
         await trio.sleep(PIECES_SECONDS)
-        suspects = self._lines.take_suspects()
-        await trio.sleep(PIECES_SECONDS)
-        await _deliver(self._lines.give_up(suspects), to_client)
+        if not (suspects := self._lines.take_suspects()):
+            return
+        for seconds, use_held_errors in ((PIECES_SECONDS, False), (HELD_ERROR_SECONDS, True)):
+            await trio.sleep(seconds)
+            responses = self._lines.give_up(suspects, use_held_errors=use_held_errors)
+            await _deliver(self._lines.take_cancellations(), to_server)
+            await _deliver(responses, to_client)
 
     async def _write(
         self, process: trio.Process, from_client: MemoryObjectReceiveStream[SessionMessage]
@@ -210,9 +222,9 @@ class Stdio:
 
 
 async def _deliver(
-    messages: list[types.JSONRPCMessage], to_client: MemoryObjectSendStream[SessionMessage]
+    messages: list[types.JSONRPCMessage], stream: MemoryObjectSendStream[SessionMessage]
 ) -> None:
     # Reading goes on once the client has gone, because a server that is stuck writing cannot exit.
     with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
         for message in messages:
-            await to_client.send(SessionMessage(message))
+            await stream.send(SessionMessage(message))
