@@ -73,11 +73,6 @@ def test_ctrl_c_closes_the_reply_and_leaves_nothing(capsys, monkeypatch, tmp_pat
         trio.from_thread.run_sync(signal.raise_signal, signal.SIGINT)
 
     monkeypatch.setattr(shutil, "copy", press_ctrl_c)
-    # A test run started in the background inherits an ignored SIGINT.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        assert main(["demo"]) == 130
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    assert main(["demo"]) == 130
     assert texts(capsys.readouterr().out, "reply ended") == ["interrupted"]
     assert not list(tmp_path.iterdir())
