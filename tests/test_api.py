@@ -20,8 +20,9 @@ from .support import Rig
 
 PINNED = Path(__file__).with_name("api.txt")
 DOCS = Path(__file__).parents[1] / "docs"
-MODULES = ["", "asgi", "errors", "events", "mcp", "models", "otel", "stores", "testing", "tools"]
-EXTRAS = {"mcp": "mcp", "otel": "opentelemetry"}
+MODULES = ["", "asgi", "errors", "events", "mcp", "models", "otel", "prices"]
+MODULES += ["stores", "testing", "tools"]
+EXTRAS = {"mcp": "mcp", "otel": "opentelemetry", "prices": "genai_prices"}
 MADE_BY_US = ("Reply", "Race", "Tool", "RaceFound")  # Their constructors are not public.
 
 each_module = pytest.mark.parametrize("short", MODULES)
@@ -125,7 +126,7 @@ async def test_reprs_are_short_and_telling():
     assert repr(rig.agent).endswith("with tools ['write', 'read']>")
     assert repr(conversation) == "<Conversation 'chat' with 2 messages>"
     assert repr(reply) == f"<Reply {reply.id!r} completed>"
-    assert repr(rig.seen[1]) == "TextDelta(text='hi')"
+    assert repr(rig.seen[2]) == "TextDelta(text='hi')"
 
 
 async def test_a_tool_can_be_called_by_itself():

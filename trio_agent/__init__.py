@@ -7,7 +7,7 @@ plugin, and warn if it was imported first.
 from . import errors, events
 from ._agent import Agent
 from ._conversation.conversation import Conversation
-from ._data.answers import Answers, Approve, Deny, Pending, PendingKind, Provide
+from ._data.answers import Answers, Approve, Continue, Deny, Pending, PendingKind, Provide
 from ._data.limits import Limits
 from ._data.messages import (
     Attachment,
@@ -23,7 +23,9 @@ from ._data.messages import (
 from ._data.outcome import ReplyResult
 from ._data.usage import Usage
 from ._names import publish as _publish
+from ._runtime.hooks import Hook
 from ._runtime.reply import Reply
+from ._runtime.round import Round
 from .errors import AgentError, ConversationBusy, LimitExceeded, ModelError, ToolError
 from .tools._context import ToolContext
 from .tools._tool import Tool, tool
@@ -35,10 +37,12 @@ __all__ = [
     "Approve",
     "Attachment",
     "Citation",
+    "Continue",
     "Conversation",
     "ConversationBusy",
     "Deny",
     "EndReason",
+    "Hook",
     "LimitExceeded",
     "Limits",
     "Message",
@@ -49,6 +53,7 @@ __all__ = [
     "ReasoningPart",
     "Reply",
     "ReplyResult",
+    "Round",
     "TextPart",
     "Tool",
     "ToolCall",

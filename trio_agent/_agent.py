@@ -10,11 +10,11 @@ import trio
 from ._checks import check_type
 from ._conversation.conversation import Conversation, owner_of
 from ._conversation.interrupting import interrupt
-from ._data.answers import Answers
+from ._data.answers import Answers, Continue
 from ._data.messages import Attachment, Message, Part, TextPart
 from ._data.outcome import ReplyResult
 from ._entry import require_trio
-from ._runtime.loop import Reopen
+from ._runtime.opening import Ask, Opening, Reopen
 from ._runtime.reply import Reply, open_reply
 from ._runtime.settings import Settings
 from ._state.answering import new_reply_id, reply_id_of
@@ -29,7 +29,7 @@ else:
     Deps = TypeVar("Deps")
 
 Output = TypeVar("Output")
-Prompt: TypeAlias = str | Sequence[str | Attachment] | Answers
+Prompt: TypeAlias = str | Sequence[str | Attachment] | Answers | Continue
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -50,6 +50,10 @@ class Agent(Settings, Generic[Deps]):
         max_parallel: How many concurrent tools run at a time.
         retries: How many times a request that failed for a temporary cause is tried again.
         grace: How many seconds cleanup may take, once the reply is stopped or has closed.
+        hooks: `Hook`s, which shape each request, response and call. The first is outermost.
+        fallbacks: Models to try in turn when `model` is down, stalled or rate-limited.
+        prices: A function of a model's name and a `Usage`. It returns the cost, or None if it
+            does not know. `trio_agent.prices.list_price` is one.
     """
 
     def __repr__(self) -> str:
@@ -64,6 +68,7 @@ class Agent(Settings, Generic[Deps]):
         *,
         deps: Deps | None = None,
         output: type[Output],
+        replacing: str | None = None,
     ) -> AbstractAsyncContextManager[Reply[Output]]: ...
     @overload
     def reply(
@@ -73,6 +78,7 @@ class Agent(Settings, Generic[Deps]):
         *,
         deps: Deps | None = None,
         output: Any = None,
+        replacing: str | None = None,
     ) -> AbstractAsyncContextManager[Reply[Any]]: ...
     def reply(
         self,
@@ -81,26 +87,29 @@ class Agent(Settings, Generic[Deps]):
         *,
         deps: Deps | None = None,
         output: Any = None,
+        replacing: str | None = None,
     ) -> AbstractAsyncContextManager[Reply[Any]]:
         """Begin a reply: `async with agent.reply(...) as reply`. Leaving the block stops it.
 
         Args:
-            prompt: Text, a list of text and `Attachment`s, or `Answers` to resume a parked reply.
+            prompt: Text, a list of text and `Attachment`s, `Answers` to resume a parked reply, or
+                `Continue()` to go on without a new message.
             conversation: The history to continue. By default a new one.
             deps: Anything the tools need, as `ToolContext.deps`.
             output: The type of `result.output`: any that a tool's parameter may have.
+            replacing: The id of a message. It and all after it leave the conversation first.
         """
         if conversation is None:
             conversation = Conversation()
         check_type("conversation", conversation, Conversation)
-        opening = prompt if isinstance(prompt, Answers) else _user_message(prompt)
+        opening = _opening(prompt, replacing)
         typed = None
         if output is not None:
             from ._runtime.output import TypedOutput  # It imports cattrs, which is slow.
 
             typed = TypedOutput(output)
         reply_id = reply_id_of(opening) if isinstance(opening, Answers) else new_reply_id()
-        return open_reply(self, owner_of(conversation), reply_id, opening, deps=deps, output=typed)
+        return open_reply(self, conversation, reply_id, opening, deps=deps, output=typed)
 
     @overload
     async def run(
@@ -110,6 +119,7 @@ class Agent(Settings, Generic[Deps]):
         *,
         deps: Deps | None = None,
         output: type[Output],
+        replacing: str | None = None,
     ) -> ReplyResult[Output]: ...
     @overload
     async def run(
@@ -119,6 +129,7 @@ class Agent(Settings, Generic[Deps]):
         *,
         deps: Deps | None = None,
         output: Any = None,
+        replacing: str | None = None,
     ) -> ReplyResult[Any]: ...
     @trio.lowlevel.enable_ki_protection
     async def run(
@@ -128,13 +139,16 @@ class Agent(Settings, Generic[Deps]):
         *,
         deps: Deps | None = None,
         output: Any = None,
+        replacing: str | None = None,
     ) -> ReplyResult[Any]:
         """Run a reply to its end, without streaming. The arguments are those of `reply`.
 
         If the reply fails, the error has its `ReplyResult` in the attribute `result`.
         """
         require_trio("Agent.run()")
-        async with self.reply(prompt, conversation, deps=deps, output=output) as reply:
+        # A subclass may override `reply` without knowing of this argument.
+        edit = {} if replacing is None else {"replacing": replacing}
+        async with self.reply(prompt, conversation, deps=deps, output=output, **edit) as reply:
             return await reply.wait()
 
     @trio.lowlevel.enable_ki_protection
@@ -146,13 +160,12 @@ class Agent(Settings, Generic[Deps]):
         """
         check_type("conversation", conversation, Conversation)
         require_trio("Agent.interrupt()")
-        owner = owner_of(conversation)
 
         async def close(reply_id: str) -> None:
-            async with open_reply(self, owner, reply_id, Reopen.TO_CLOSE) as reply:
+            async with open_reply(self, conversation, reply_id, Reopen.TO_CLOSE) as reply:
                 await reply.wait()
 
-        await interrupt(owner, reply_id, close)
+        await interrupt(owner_of(conversation), reply_id, close)
 
     def as_tool(
         self,
@@ -180,6 +193,16 @@ class Agent(Settings, Generic[Deps]):
         )
 
 
+def _opening(prompt: Prompt, replacing: str | None) -> Opening:
+    if replacing is not None and not isinstance(replacing, str):
+        raise UsageError(f"replacing takes a message's id, not a {type(replacing).__name__}")
+    if not isinstance(prompt, Answers):
+        return Ask(prompt if isinstance(prompt, Continue) else _user_message(prompt), replacing)
+    if replacing is not None:
+        raise UsageError("Answers resume a reply, so they cannot be given with replacing=")
+    return prompt
+
+
 def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:
     parts: list[Part] = []
     for item in prompt if isinstance(prompt, list | tuple) else [prompt]:
@@ -187,7 +210,7 @@ def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:
             parts.append(item)
         elif not isinstance(item, str):
             raise UsageError(
-                "a prompt is text, a list of text and Attachments, or Answers;"
+                "a prompt is text, a list of text and Attachments, Answers or Continue();"
                 f" got {type(item).__name__}"
             )
         elif item.strip():

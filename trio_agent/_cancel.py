@@ -110,6 +110,19 @@ def leaves(error: BaseException) -> list[BaseException]:
     return [error]
 
 
+def involves_cancelled(error: BaseException) -> bool:
+    """Whether `error` was raised while handling a `Cancelled`."""
+    todo, seen = [error], set()
+    while todo:
+        if isinstance(error := todo.pop(), trio.Cancelled):
+            return True
+        if id(error) not in seen:
+            seen.add(id(error))
+            todo += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+            todo += filter(None, (error.__context__, error.__cause__))
+    return False
+
+
 class ServiceNursery:
     """A nursery for tasks that work for an `async with` block, without changing how it raises.
 

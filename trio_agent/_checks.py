@@ -1,5 +1,8 @@
 """Checks on what users pass in, so that a mistake fails where it was made."""
 
+import contextlib
+from decimal import Decimal
+
 from .errors import UsageError
 
 
@@ -18,6 +21,17 @@ def check_seconds(name: str, value: object, *, optional: bool = False) -> None:
     if not isinstance(value, int | float) or isinstance(value, bool) or not value >= 0:
         wanted = "a number of seconds, zero or more" + (", or None" if optional else "")
         raise UsageError(f"{name} must be {wanted}, not {value!r}")
+
+
+def as_money(name: str, value: object) -> Decimal | None:
+    """A float counts as it is written, so 0.1 is exactly a tenth."""
+    if value is None:
+        return None
+    if isinstance(value, Decimal | int | float | str):
+        with contextlib.suppress(ArithmeticError):
+            if (amount := Decimal(str(value))).is_finite() and amount >= 0:
+                return amount
+    raise UsageError(f"{name} must be an amount such as Decimal('0.50'), or None, not {value!r}")
 
 
 def check_type(name: str, value: object, kind: type) -> None:

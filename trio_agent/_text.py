@@ -59,7 +59,7 @@ class Excerpt:
     def __str__(self) -> str:
         return self.within(self._limit)
 
-    def within(self, limit: int | None) -> str:
+    def within(self, limit: int | None, *, whole_lines: bool = False) -> str:
         """The text within `limit` bytes, which is at most the limit it was collected under."""
         if limit is None or self._total <= limit:
             return self._data.decode()
@@ -70,4 +70,6 @@ class Excerpt:
         # A character split by the cut is dropped.
         head = self._data[: room - room // 2].decode(errors="ignore")
         tail = self._data[len(self._data) - room // 2 :].decode(errors="ignore")
+        if whole_lines:
+            head, tail = head.rpartition("\n")[0], tail.partition("\n")[2]
         return head + marker.format(self._total - size(head) - size(tail)) + tail

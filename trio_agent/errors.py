@@ -13,6 +13,7 @@ __all__ = [
     "LimitExceeded",
     "ModelError",
     "RateLimited",
+    "Rejected",
     "StoreError",
     "StreamStalled",
     "StreamTruncated",
@@ -54,7 +55,7 @@ class InvalidOutput(AgentError):
 class LimitExceeded(AgentError):
     """The reply passed one of its `Limits`: the field named `limit`, which was `value`."""
 
-    def __init__(self, limit: str, value: int) -> None:
+    def __init__(self, limit: str, value: Any) -> None:
         super().__init__(limit, value)
         self.limit = limit
         self.value = value
@@ -125,3 +126,16 @@ class StreamStalled(ModelError):
     """The response made no progress for the model's `stall_timeout`."""
 
     retryable = True
+
+
+class Rejected(ModelError):
+    """For a `review` hook to raise: the model's response is not to be kept or acted on.
+
+    The reply fails with this error. With `retry`, the model is first told the `reason` and asked
+    again, up to `Limits.corrections` times.
+    """
+
+    def __init__(self, reason: str, retry: bool = False) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.retry = retry

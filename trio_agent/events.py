@@ -1,5 +1,7 @@
 """What happens in a reply, in order. More kinds may be added: keep a default branch."""
 
+from typing import Any
+
 import attrs
 
 from ._data.answers import Pending
@@ -15,16 +17,24 @@ __all__ = [
     "ReasoningDelta",
     "ReplyEnded",
     "ReplyStarted",
+    "RequestStarted",
+    "ResponseVoided",
     "Retrying",
     "Steered",
     "SubagentEvent",
     "TextDelta",
+    "ToolCallDelta",
     "ToolFinished",
     "ToolProgress",
     "ToolRequested",
     "ToolStarted",
     "UsageReported",
 ]
+
+
+def _detail(default: object = None) -> Any:
+    """A field that constructors may leave out, and that comparisons ignore."""
+    return attrs.field(default=default, kw_only=True, eq=False)
 
 
 @attrs.frozen
@@ -42,6 +52,23 @@ class ReplyStarted(Event):
 
 
 @attrs.frozen
+class RequestStarted(Event):
+    """A model attempt begins. Its deltas follow, and then its `UsageReported`.
+
+    If an observer stops the reply on this very event, there is no request, and so no usage.
+
+    Attributes:
+        model: The model's name.
+        message_id: The `Message.id` that the response gets if it is kept.
+        provider: Who serves the model, such as "openai", if the model says.
+    """
+
+    model: str
+    message_id: str | None
+    provider: str | None = _detail()
+
+
+@attrs.frozen
 class TextDelta(Event):
     """More of the model's answer."""
 
@@ -56,14 +83,39 @@ class ReasoningDelta(Event):
 
 
 @attrs.frozen
+class ToolCallDelta(Event):
+    """More of a call's arguments. The first may have no text. Only `ToolRequested` confirms it."""
+
+    call_id: str
+    name: str
+    text: str
+
+
+@attrs.frozen
 class UsageReported(Event):
     """One model attempt is over, however it ended.
 
-    `finish_reason` is "interrupted", "client_reasoning_limit", "error", or the model's own.
+    Attributes:
+        usage: What it spent.
+        finish_reason: "interrupted", "client_reasoning_limit", "error", or the model's own.
+        model: The model's name.
+        error: Why it failed, if it did.
     """
 
     usage: Usage
     finish_reason: str
+    model: str | None = _detail()
+    error: Exception | None = _detail()
+
+
+@attrs.frozen
+class ResponseVoided(Event):
+    """All that was streamed for this message is void, and is not kept.
+
+    No `review` hook has passed it, or a fallback begins it anew.
+    """
+
+    message_id: str
 
 
 @attrs.frozen
@@ -145,6 +197,7 @@ class SubagentEvent(Event):
 
 @attrs.frozen
 class ReplyEnded(Event):
-    """The last event. The conversation is stored and free."""
+    """The last event. The conversation is stored and free. `error` is that of `ReplyResult`."""
 
     reason: EndReason
+    error: Exception | None = _detail()

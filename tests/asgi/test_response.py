@@ -1,5 +1,6 @@
 import json
 import math
+from decimal import Decimal
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ from trio_agent import (
     Attachment,
     Conversation,
     Deny,
+    Hook,
     Limits,
     ModelError,
     Tool,
@@ -21,7 +23,7 @@ from trio_agent import (
     tool,
 )
 from trio_agent.asgi import ReplyResponse
-from trio_agent.errors import RateLimited, StoreError, UsageError
+from trio_agent.errors import RateLimited, Rejected, StoreError, UsageError
 from trio_agent.models import Text
 from trio_agent.testing import ScriptedModel, Turn, check_promises, explore
 
@@ -157,9 +159,11 @@ async def test_the_json_form_of_every_event(autojump_clock):
     sub_id = rig.seen.of(events.SubagentEvent)[0].event.reply_id
     expected = [
         {"type": "reply_started", "conversation_id": conversation.id},
+        {"type": "request_started", "model": "scripted", "message_id": conversation.messages[1].id},
         {"type": "retrying", "attempt": 1, "delay": 2, "error": "rate_limited"},
         {"type": "reasoning_delta", "text": "hm"},
         {"type": "text_delta", "text": "é\n\ndata: x"},
+        {"type": "tool_call_delta", "call_id": "c1", "name": "write", "text": "{}"},
         {"type": "usage_reported", "usage": usage(3, 2), "finish_reason": "tool_calls"},
         {"type": "tool_requested", "call": c1},
         {"type": "tool_started", "call": c1},
@@ -202,13 +206,30 @@ async def test_the_json_form_of_every_event(autojump_clock):
         },
     ]
     assert sorted(expected, key=sent.index) == expected
-    assert len(expected) == len(events.__all__) - 1, "a new kind of event needs its form pinned"
+    pinned = len(expected) + len(RARE_EVENTS)
+    assert pinned == len(events.__all__) - 1, "a new kind of event needs its form pinned"
+
+
+RARE_EVENTS = {"response_voided": {"message_id"}}
+
+
+async def test_the_json_form_of_a_rejected_response_and_of_cost(autojump_clock):
+    class Refuse(Hook):
+        async def review(self, round, message):
+            raise Rejected(SECRET)
+
+    rig = Rig(Turn(text="no"), hooks=[Refuse()], prices=lambda model, usage: Decimal("1E-7"))
+    client = await serve(rig.agent)
+    *_, voided, ended = client.events
+    assert voided.keys() - {"type", "reply_id"} == RARE_EVENTS[voided["type"]]
+    assert (ended["error"], ended["usage"]["cost"]) == ("rejected", "0.0000001")
+    assert SECRET not in client.body
 
 
 async def test_heartbeats_fill_only_silence(autojump_clock):
     client = await serve(Rig(Turn(text="a b", delay=35)).agent, heartbeat=10)
     kinds = [frame[:4] for frame in client.body.split("\n\n")[:-1]]
-    assert kinds == ["data", ": ke", ": ke", ": ke", "data", "data", "data", "data"]
+    assert kinds == ["data", "data", ": ke", ": ke", ": ke", "data", "data", "data", "data"]
 
 
 @pytest.mark.parametrize("other_worker", [False, True])

@@ -35,8 +35,9 @@ async def test_a_round_trip(autojump_clock):
         read = [event async for event in reply]
     assert read == rig.seen
     assert " ".join(rig.seen.names) == (
-        "ReplyStarted ReasoningDelta TextDelta UsageReported ToolRequested ToolStarted"
-        " ToolProgress ToolFinished TextDelta TextDelta UsageReported ReplyEnded"
+        "ReplyStarted RequestStarted ReasoningDelta TextDelta ToolCallDelta UsageReported"
+        " ToolRequested ToolStarted ToolProgress ToolFinished"
+        " RequestStarted TextDelta TextDelta UsageReported ReplyEnded"
     )
     assert {event.reply_id for event in read} == {reply.id}
     assert (reply.result.reason, reply.result.text) == ("completed", "All done.")
@@ -229,7 +230,7 @@ async def test_one_reply_at_a_time_and_the_stop_button(autojump_clock):
         await assert_can_go_on(conversation)
 
 
-@pytest.mark.parametrize("position", range(9))
+@pytest.mark.parametrize("position", range(12))
 async def test_an_observer_that_raises_fails_the_reply_after_the_usual_closing(
     position, autojump_clock
 ):
@@ -243,7 +244,7 @@ async def test_an_observer_that_raises_fails_the_reply_after_the_usual_closing(
         await rig.agent.run("hi", conversation)
     assert rig.seen.names.count("ReplyEnded") == 1
     # By the last event, the reason has been told.
-    assert rig.seen[-1].reason == ("completed" if position == 8 else "failed")
+    assert rig.seen[-1].reason == ("completed" if position == 11 else "failed")
     await assert_can_go_on(conversation)
 
 

@@ -260,7 +260,7 @@ async def test_a_call_can_be_skipped_as_soon_as_one_is_requested(by, autojump_cl
         async for event in reply:
             skip(event)
     assert rig.started == ["a"]
-    assert rig.seen.names[2:5] == ["ToolRequested", "ToolRequested", "ToolFinished"]
+    assert rig.seen.names[5:8] == ["ToolRequested", "ToolRequested", "ToolFinished"]
 
 
 async def test_a_burst_of_deltas_does_not_cost_a_reader_its_chance_to_skip(autojump_clock):

@@ -101,7 +101,7 @@ async def test_interrupt_call_stops_one_child_and_the_parent_goes_on(autojump_cl
     parent = above(child, Turn(calls=[delegate("h"), delegate("i")]), Turn(text="done"))
     async with parent.agent.reply("hi", conversation := Conversation()) as reply:
         await trio.sleep(1)
-        hanging = next(id for id in "hi" if len(inside(parent.seen, id)) > 1)
+        hanging = next(id for id in "hi" if len(inside(parent.seen, id)) > 2)
         reply.interrupt_call(hanging)
         assert (await reply.wait()).reason == "completed"
     assert sorted(statuses(conversation)) == ["interrupted", "ok"]

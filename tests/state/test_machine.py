@@ -59,7 +59,8 @@ class Conversations(RuleBasedStateMachine):
 
     def respond(self, recorder, count):
         calls = tuple(ToolCall(next(self.ids), "write") for _ in range(count))
-        recorder.add_attempt(Usage(input_tokens=1), "stop", Message("assistant", calls))
+        report = events.UsageReported(Usage(input_tokens=1), "stop", reply_id=recorder.reply_id)
+        recorder.add_attempt(report, Message("assistant", calls))
         self.tokens += 1
         self.account |= {call.id: "requested" for call in calls}
 
@@ -128,7 +129,7 @@ class Conversations(RuleBasedStateMachine):
         else:
             answer, stage = (Approve(), "approved") if approve else (Deny(), "denied")
         self.open(self.log.current_reply_id)
-        self.recorder.add_answers(Answers({pending.id: answer}))
+        self.recorder.add_answers(Answers({pending.id: answer}), lambda rule: None)
         self.account[pending.call.id] = stage
 
     @precondition(lambda self: self.recorder and self.log.latest_calls)

@@ -1,6 +1,7 @@
 """`Conversation`: what an application sees of an `Owner`."""
 
 import secrets
+from collections.abc import Iterable
 from typing import Self
 
 from .._checks import check_id, check_type
@@ -16,13 +17,12 @@ from .owner import Owner
 class Conversation:
     """A history of messages, which replies append to, one reply at a time.
 
-    This one lives in memory. `Store.load` gives one that is stored as it grows.
+    This one lives in memory. `Store.load` gives one that is stored as it grows, and `Store.save`
+    makes this one so.
     """
 
     def __init__(self, *, id: str | None = None) -> None:
-        if id is not None:
-            check_id(id)
-        self._owner = Owner(new_conversation_id() if id is None else id, Log())
+        self._owner = Owner(_checked_or_new(id), Log())
 
     def __repr__(self) -> str:
         return f"<Conversation {self.id!r} with {len(self.messages)} messages>"
@@ -58,6 +58,31 @@ class Conversation:
         active = self._owner.active_reply
         return active.id if active else self._owner.log.current_reply_id
 
+    def fork(self, *, before: str | None = None, id: str | None = None) -> "Conversation":
+        """A copy in memory, with an id of its own. Neither is affected by what the other does.
+
+        Calls that are pending or running stay the original's. In the copy they are closed.
+
+        Args:
+            before: The id of the first message to leave out. By default the copy has them all.
+            id: The copy's id. By default a random one.
+        """
+        from .._state.editing import copy_of
+
+        return conversation_of(Owner(_checked_or_new(id), copy_of(self._owner.log, before)))
+
+    @classmethod
+    def from_messages(cls, messages: Iterable[Message], *, id: str | None = None) -> Self:
+        """A conversation in memory in which these messages have been said.
+
+        A call that has no result gets one, which says that its outcome is unknown.
+        """
+        from .._state.editing import log_from
+
+        conversation = cls(id=id)
+        subagents.replay(owner_of(conversation).log, log_from(messages).records)
+        return conversation
+
     def to_json(self) -> str:
         """The whole conversation, in a versioned form that later releases will read."""
         return codec.encode_document(self.id, self._owner.log.records)
@@ -79,6 +104,19 @@ class Conversation:
 
 def new_conversation_id() -> str:
     return secrets.token_hex(16)
+
+
+def _checked_or_new(id: str | None) -> str:
+    if id is None:
+        return new_conversation_id()
+    check_id(id)
+    return id
+
+
+def conversation_of(owner: Owner) -> Conversation:
+    conversation = Conversation.__new__(Conversation)
+    conversation._owner = owner  # noqa: SLF001
+    return conversation
 
 
 def owner_of(conversation: Conversation) -> Owner:

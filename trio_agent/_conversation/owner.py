@@ -82,9 +82,11 @@ class Owner:
     def has_unsaved(self) -> bool:
         return self._store is not None and self._saved < len(self.log.records)
 
-    async def load_from(self, store: RecordStorage) -> None:
+    def is_stored_in(self, store: RecordStorage) -> bool:
+        return self._store is store
+
+    def belong_to(self, store: RecordStorage) -> None:
         self._store = store
-        await self.catch_up()
 
     async def acquire_lease(self, reply_id: str) -> Lease:
         assert self._store is not None

@@ -1,13 +1,15 @@
-"""What a parked reply waits for, and the answers that resume it."""
+"""What a parked reply waits for, and the ways to go on without a new message."""
 
 import enum
+import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
+from .. import _json
 from .._checks import check_type
-from ..errors import InvalidAnswers
+from ..errors import InvalidAnswers, UsageError
 from .messages import ToolCall
 
 
@@ -36,11 +38,39 @@ class Pending:
     rule: str | None = attrs.field(default=None, kw_only=True)
 
 
+def _as_arguments(given: Mapping[str, Any] | str | None) -> dict[str, Any] | None:
+    if given is None:
+        return None
+    try:
+        text = given if isinstance(given, str) else json.dumps(given, default=_as_dict)
+        arguments = _json.loads(text, unique_keys=True)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"the arguments are not JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise UsageError(f"the arguments must be a JSON object, not {given!r:.99}")
+    return arguments
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"they hold a value of type {type(value).__name__}")
+    return dict(value)
+
+
 @attrs.frozen(kw_only=True)
 class Approve:
-    """Let the call run. With `remember`, this conversation does not ask about its tool again."""
+    """Let the call run.
+
+    Attributes:
+        remember: This conversation does not ask about the call's tool again.
+        arguments: Run it with these in place of all the model's, which is told of the change.
+            A JSON object, as a dict or as text.
+    """
 
     remember: bool = False
+    arguments: dict[str, Any] | None = attrs.field(
+        default=None, converter=_as_arguments, hash=False
+    )
 
     def __attrs_post_init__(self) -> None:
         check_type("remember", self.remember, bool)
@@ -94,3 +124,12 @@ class Answers:
 
     def __repr__(self) -> str:
         return f"Answers({self._by_id!r})"
+
+
+@attrs.frozen
+class Continue:
+    """A prompt that adds no message: the model answers the conversation as it stands.
+
+    Use it to try again after a reply has failed or was stopped. With `replacing`, it has the model
+    write one of its responses anew.
+    """

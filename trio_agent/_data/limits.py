@@ -1,8 +1,14 @@
 """What one reply may spend."""
 
+from decimal import Decimal
+
 import attrs
 
-from .._checks import check_count
+from .._checks import as_money, check_count
+
+
+def _as_budget(value: Decimal | float | str | None) -> Decimal | None:
+    return as_money("Limits.cost", value)
 
 
 @attrs.frozen(kw_only=True)
@@ -18,6 +24,9 @@ class Limits:
         total_tokens: Tokens in and out, checked after each response.
         corrections: How often an answer that does not fit the `output` type is sent back, in one
             `reply()` block. One more such answer fails the reply with `InvalidOutput`.
+            Responses that a `review` hook sends back have a count of their own, with this limit.
+        cost: Money, in the unit of the agent's `prices`. A request is not made if its input alone
+            would pass the limit. A response that passes it is kept, and stops the reply.
     """
 
     rounds: int | None = 50
@@ -26,7 +35,9 @@ class Limits:
     tool_calls: int | None = None
     total_tokens: int | None = None
     corrections: int | None = 2
+    cost: Decimal | None = attrs.field(default=None, converter=_as_budget)
 
     def __attrs_post_init__(self) -> None:
         for name, value in attrs.asdict(self).items():
-            check_count(f"Limits.{name}", value, optional=True)
+            if name != "cost":
+                check_count(f"Limits.{name}", value, optional=True)

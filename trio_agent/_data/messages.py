@@ -202,11 +202,14 @@ class Message:
         role: A "tool" message holds the results of the message before it, in call order.
         parts: The content, in order.
         incomplete: Whether the model's stream was cut before its end.
+        id: Its name in its conversation, which stays the same across loads. It is empty until the
+            message has joined one, and comparisons ignore it.
     """
 
     role: Literal["user", "assistant", "tool"]
     parts: tuple[Part, ...]
     incomplete: bool = attrs.field(default=False, kw_only=True)
+    id: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
 
     @property
     def text(self) -> str:

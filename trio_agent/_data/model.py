@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 import attrs
 
+from ..errors import UsageError
 from .messages import Message
 
 
@@ -40,6 +41,11 @@ class BlockEnd:
     """
 
     provider_data: Any = None
+
+
+@attrs.frozen
+class LateTextEnd(BlockEnd):
+    """For our decoders: data for the latest block of text, though calls have begun since."""
 
 
 @attrs.frozen(kw_only=True)
@@ -121,8 +127,19 @@ class Model(Protocol):
     """Anything that can answer a `Request`.
 
     If it has an attribute `stall_timeout`, an attempt fails with `StreamStalled` when that many
-    seconds pass without a call of `emit`.
+    seconds pass without a call of `emit`. Events and prices know it by its attribute `name`, or
+    failing that by the name of its class. An attribute `provider` tells traces who serves it.
     """
 
     async def stream(self, request: Request, emit: Emit) -> None:
         """Make one attempt, and end it by emitting `Finish` or by raising `ModelError`."""
+
+
+def name_of(model: Model) -> str:
+    name = getattr(model, "name", None)
+    return name if isinstance(name, str) else type(model).__name__
+
+
+def check_model(model: object) -> None:
+    if isinstance(model, type) or not callable(getattr(model, "stream", None)):
+        raise UsageError(f"a model is an object with stream(), like OpenAIChat(...); got {model!r}")

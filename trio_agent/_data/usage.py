@@ -1,4 +1,6 @@
-"""Token counts."""
+"""Token counts, and what they cost."""
+
+from decimal import Decimal
 
 import attrs
 
@@ -14,6 +16,7 @@ class Usage:
         cache_write_tokens: The part of the input written to it.
         reasoning_tokens: The part of the output spent on reasoning.
         estimated: Whether any of these is our estimate rather than the provider's count.
+        cost: What they cost, by the agent's `prices`. None if the price of any of them is unknown.
     """
 
     input_tokens: int = 0
@@ -22,6 +25,7 @@ class Usage:
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     estimated: bool = False
+    cost: Decimal | None = None
 
     @property
     def total_tokens(self) -> int:
@@ -38,7 +42,16 @@ class Usage:
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
             estimated=self.estimated or other.estimated,
+            cost=_total_cost(self, other),
         )
+
+
+def _total_cost(one: Usage, other: Usage) -> Decimal | None:
+    if one.cost is None:
+        return None if one.total_tokens else other.cost
+    if other.cost is None:
+        return None if other.total_tokens else one.cost
+    return one.cost + other.cost
 
 
 NO_USAGE = Usage()

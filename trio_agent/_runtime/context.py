@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .._conversation.conversation import Conversation
 from .._conversation.owner import Owner
-from .._data.messages import Message, Part
+from .._data.messages import Message
 from .._state.recorder import Recorder
+from .budget import Budget
 from .event_queue import EventQueue
+from .hooks import Hooks
 from .round import Round
 from .settings import Settings
 from .stop import Stop
@@ -21,8 +24,11 @@ class ReplyContext(NamedTuple):
     """
 
     settings: Settings
+    hooks: Hooks
+    conversation: Conversation
     owner: Owner
     recorder: Recorder
+    budget: Budget
     stop: Stop
     events: EventQueue
     steering: list[str]
@@ -30,21 +36,14 @@ class ReplyContext(NamedTuple):
     output_schema: Mapping[str, Any] | None
     tools_grace: float
 
-    def make_round(self, paused_parts: tuple[Part, ...] = ()) -> Round:
-        """A round for the conversation as it stands, and any response that is to be continued."""
-        settings, log = self.settings, self.recorder.log
-        paused = [Message("assistant", paused_parts)] if paused_parts else []
+    def make_round(self, number: int, messages: tuple[Message, ...]) -> Round:
+        """A round with the agent's own settings, for `Hooks.prepare` to work on."""
         return Round(
-            number=log.latest.rounds + 1,
-            model=settings.model,
-            instructions=settings.instructions,
-            tools=settings.tools,
-            messages=(*log.history.for_models, *paused),
-            messages_size=log.history.size,
-            max_output_tokens=settings.max_output_tokens,
-            output_schema=self.output_schema,
+            model=self.settings.model,
+            instructions=self.settings.instructions,
+            tools=self.settings.tools,
+            messages=messages,
+            number=number,
             deps=self.deps,
+            conversation=self.conversation,
         )
-
-    def enforce_token_limit(self) -> None:
-        self.stop.enforce_limit("total_tokens", self.recorder.log.latest.tokens)

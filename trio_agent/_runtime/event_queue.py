@@ -10,7 +10,7 @@ import trio
 
 from .._text import Excerpt
 from ..errors import UsageError
-from ..events import Event, ReasoningDelta, SubagentEvent, TextDelta, ToolProgress
+from ..events import Event, ReasoningDelta, SubagentEvent, TextDelta, ToolCallDelta, ToolProgress
 
 Observer = Callable[[Event], object]
 
@@ -24,9 +24,13 @@ class _Joined(NamedTuple):
     """An unread event whose text later events of its kind add to."""
 
     key: tuple[str, ...]  # Where it comes from: see `_queue_from_tool`.
-    kind: type[Event]  # That of the innermost event.
+    kind: object  # That of the innermost event.
     first: Event
     text: Excerpt
+
+
+def _kind_of(event: Event) -> object:
+    return event.call_id if isinstance(event, ToolCallDelta) else type(event)
 
 
 def _with_text(event: Event, text: str) -> Event:
@@ -76,9 +80,9 @@ class EventQueue:
             self._join((*key, inner.call.id), event, inner, PROGRESS_BYTES)
             return
         # A sub-agent's events have to stay in order, so any other kind ends a run of its deltas.
-        if key in self._joined and self._joined[key].kind is not type(inner):
+        if key in self._joined and self._joined[key].kind != _kind_of(inner):
             del self._joined[key]
-        if isinstance(inner, TextDelta | ReasoningDelta) and (
+        if isinstance(inner, TextDelta | ReasoningDelta | ToolCallDelta) and (
             self.is_full() or key in self._joined
         ):
             self._join(key, event, inner, None)
@@ -89,12 +93,12 @@ class EventQueue:
         self,
         key: tuple[str, ...],
         event: Event,
-        inner: ToolProgress | TextDelta | ReasoningDelta,
+        inner: ToolProgress | TextDelta | ReasoningDelta | ToolCallDelta,
         limit: int | None,
     ) -> None:
         joined = self._joined.get(key)
         if joined is None:
-            joined = self._joined[key] = _Joined(key, type(inner), event, Excerpt(limit))
+            joined = self._joined[key] = _Joined(key, _kind_of(inner), event, Excerpt(limit))
             self._unread.append(joined)
         joined.text.add(inner.text)
 

@@ -7,8 +7,8 @@ Each `agent.reply()` block has one `Loop`, which runs in a task beside the calle
 through the same four stages every time. `_state.reply_states` has the states between them.
 
 1. Open. With a store, wait for the lease, and catch up with what others have written. Then record
-   the prompt, or the answers that resume a parked reply.
-2. Run rounds. Ask the model (`attempt`), run the calls in its response (`scheduler`), and repeat,
+   the prompt, or the answers that resume a parked reply (`opening`).
+2. Run rounds. Ask the model (`asking`), run the calls in its response (`scheduler`), and repeat,
    until the model answers without calls or a call has to wait for an answer.
 3. Close. Give each call that has no result the one that its state calls for, and record why the
    reply is over. This stage never waits, so a cancellation cannot cut it short.
@@ -24,32 +24,32 @@ Answers resume it in a new loop, under the same id. To stop it instead, `Agent.i
 loop with `Reopen.TO_CLOSE`, which skips stage 2.
 """
 
-import enum
+import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
 
 from .. import events
 from .._cancel import launch_gate
-from .._conversation.owner import Owner
+from .._conversation.conversation import Conversation, owner_of
 from .._conversation.writer import TOOLS_SHARE, Writer
-from .._data.answers import Answers
-from .._data.messages import EndReason, Message, ToolStatus
+from .._data.messages import EndReason, ToolStatus
 from .._data.model import CUT_SHORT
 from .._data.outcome import ReplyResult, attach_to_its_error
 from .._data.usage import NO_USAGE
 from .._state import subagents
-from .._state.answering import check_answers
 from .._state.log import Log
 from .._state.recorder import Recorder
 from .._state.reply_states import Lifecycle, ReplyStep
-from .._state.response import Response
 from ..errors import LimitExceeded
-from .attempt import ask_model
+from .asking import Asking
+from .budget import Budget
 from .context import ReplyContext
 from .event_queue import EventQueue, Observer
+from .hooks import Hooks
+from .opening import Opening, Reopen, check_opening, record_opening
 from .round import Round
 from .scheduler import Scheduler
 from .settings import Settings
@@ -59,45 +59,40 @@ if TYPE_CHECKING:
     from .output import TypedOutput
 
 
-class Reopen(enum.Enum):
-    """The ways to open a reply again, with neither a prompt nor answers."""
-
-    TO_RESUME = enum.auto()  # It is a sub-agent, and its parent has recorded the answers for it.
-    TO_CLOSE = enum.auto()  # It is parked, or its process died, and someone has pressed Stop.
-
-
-Opening: TypeAlias = Message | Answers | Reopen
-
-
 class Loop:
     """Owns one reply's state, its events and its result.
 
     From the moment that it is made until `ReplyEnded`, it is its conversation's active reply.
 
     Attributes:
+        output: The typed answer, if the caller has asked for one.
         result: How the reply ended. None until it has.
     """
 
     def __init__(
         self,
         settings: Settings,
-        owner: Owner,
+        conversation: Conversation,
         reply_id: str,
         *,
         deps: Any,
         output: "TypedOutput | None",
         observers: Sequence[Observer],
+        parent: ReplyContext | None,
         on_fatal: Callable[[], None],
     ) -> None:
+        """For a sub-agent, `parent` is the context of the reply that runs it."""
         self.id = reply_id
         self._lifecycle = Lifecycle()
         self.stop = Stop(self._lifecycle, settings.limits, settings.grace, on_fatal)
         self.events = EventQueue(observers, self.stop.fail)
         self.result: ReplyResult[Any] | None = None
         self._settings = settings
-        self._owner = owner
+        self._conversation = conversation
+        self._owner = owner = owner_of(conversation)
+        self._parent = parent
         self._deps = deps
-        self._output = output
+        self.output = output
         self._writer = (
             Writer(owner, self, self.stop.grace, self.stop.fail) if owner.is_stored else None
         )
@@ -172,30 +167,30 @@ class Loop:
         return EndReason.INTERRUPTED
 
     def _open(self, opening: Opening) -> tuple[ReplyContext, Scheduler]:
-        log, limits = self._owner.log, self._settings.limits
-        if isinstance(opening, Answers):
-            check_answers(log, opening)
+        log, settings, parent = self._owner.log, self._settings, self._parent
+        check_opening(opening, log, settings)
         if opening is not Reopen.TO_CLOSE:
             self.events.publish(events.ReplyStarted(self._owner.id, reply_id=self.id))
+        hooks = (parent.hooks if parent else Hooks()).around(settings.hooks)
+        output_limit, redact = settings.limits.tool_output_bytes, hooks.redactor(self.stop.fail)
         recorder = self._recorder = Recorder(
-            log, self.id, self.events.publish, limits.tool_output_bytes
+            log, self.id, self.events.publish, output_limit, redact
         )
         self._lifecycle.advance(ReplyStep.OPEN)
-        recorder.open_reply()
-        if isinstance(opening, Message):
-            recorder.add_prompt(opening)
-        elif isinstance(opening, Answers):
-            recorder.add_answers(opening)
+        record_opening(opening, recorder, settings, hooks, self.stop.fail)
 
         context = ReplyContext(
-            settings=self._settings,
+            settings=settings,
+            hooks=hooks,
+            conversation=self._conversation,
             owner=self._owner,
             recorder=recorder,
+            budget=Budget(settings, log, self.stop, parent.budget if parent else None),
             stop=self.stop,
             events=self.events,
             steering=self._steering,
             deps=self._deps,
-            output_schema=self._output.schema if self._output else None,
+            output_schema=self.output.schema if self.output else None,
             tools_grace=self.stop.grace.seconds * (TOOLS_SHARE if self._writer else 1),
         )
         scheduler = self._scheduler = Scheduler(context)
@@ -205,14 +200,16 @@ class Loop:
 
     async def _run_rounds(self, context: ReplyContext, scheduler: Scheduler) -> EndReason:
         recorder, log = context.recorder, context.recorder.log
+        rejections = itertools.count(1)
         while True:
             if log.latest_calls:  # The reply has resumed, and has its calls already.
-                round, is_last = context.make_round(), False
+                round, is_last = await _round_of_latest_calls(context), False
             elif self.stop.enforce_limit("rounds", log.latest.rounds + 1):
                 return EndReason.LIMIT_EXCEEDED
             else:
-                round = await ask_model(context, response := Response(recorder))
-                is_last = not response.has_calls
+                asking = Asking(context, rejections)
+                round = await asking.run()
+                is_last = not asking.response.has_calls
                 if recorder.finish_reason in CUT_SHORT:
                     _refuse_calls(recorder)
                     is_last = True
@@ -240,7 +237,7 @@ class Loop:
 
     def _accept_output(self, recorder: Recorder) -> bool:
         corrections = self._settings.limits.corrections
-        return self._output is None or self._output.accept(recorder, corrections)
+        return self.output is None or self.output.accept(recorder, corrections)
 
     def _close(self, reason: EndReason) -> None:
         """`reason` is what the rounds came to. A stop or an error outranks it."""
@@ -263,7 +260,9 @@ class Loop:
         self.result = result = self._make_result()
         self._owner.free()
         if announce:
-            self.events.publish(events.ReplyEnded(result.reason, reply_id=self.id))
+            self.events.publish(
+                events.ReplyEnded(result.reason, error=result.error, reply_id=self.id)
+            )
         if self.stop.error is not result.error:  # An observer of ReplyEnded has raised.
             self.result = attrs.evolve(result, error=self.stop.error)
         self.events.close()
@@ -276,13 +275,21 @@ class Loop:
         return ReplyResult(
             reason=reason,
             text=recorder.text if recorder else "",
-            output=self._output.value if self._output and reason is EndReason.COMPLETED else None,
+            output=self.output.value if self.output and reason is EndReason.COMPLETED else None,
             usage=recorder.log.latest.usage if recorder else NO_USAGE,
             finish_reason=recorder.finish_reason if recorder else None,
             pending=subagents.pending(self._owner.log) if reason is EndReason.PARKED else (),
             unsent=tuple(self._steering),
             error=self.stop.error,
         )
+
+
+async def _round_of_latest_calls(context: ReplyContext) -> Round:
+    """The round in which they were made, put together anew by the agent that resumes them."""
+    await launch_gate()
+    log = context.recorder.log
+    round = context.make_round(log.latest.rounds, tuple(log.history.for_models[:-1]))
+    return await context.hooks.prepare(round)
 
 
 def _refuse_calls(recorder: Recorder) -> None:

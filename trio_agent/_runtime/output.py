@@ -12,6 +12,7 @@ from ..tools._schema.annotations import shape_of
 from ..tools._schema.json_schema import schema_of
 from ..tools._schema.shapes import Field, Record
 from ..tools._schema.structure import structurer
+from .partial_output import PartialOutput
 
 _ALL_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _FENCES = ("```", "~~~")
@@ -30,6 +31,7 @@ class TypedOutput:
         if self._wrapped:
             shape = Record((Field("value", shape, required=True),))
             self.schema = schema_of(shape)
+        self.partial = PartialOutput("value" if self._wrapped else None)
         self._structure = structurer(shape, "The answer does not fit the schema:")
 
     def accept(self, recorder: Recorder, max_corrections: int | None) -> bool:

@@ -7,17 +7,17 @@ import trio
 
 from .._cancel import ServiceNursery, without_cancelled
 from .._checks import check_type
-from .._conversation.owner import Owner
-from .._data.answers import Answers
+from .._conversation.conversation import Conversation, owner_of
 from .._data.outcome import Output_co, ReplyResult
 from .._entry import entry_block, require_trio
 from .._logging import logger
-from .._state.answering import check_answers
 from .._text import clean
 from ..errors import UsageError
 from ..events import Event
+from .context import ReplyContext
 from .event_queue import Observer
-from .loop import Loop, Opening
+from .loop import Loop
+from .opening import Opening, check_opening
 from .settings import Settings
 from .stop import Stop
 
@@ -50,6 +50,17 @@ class Reply(Generic[Output_co]):  # It has no state of its own: each method goes
         if self._loop.result is None:
             raise UsageError("the reply has not ended: leave its block, or await reply.wait()")
         return self._loop.result
+
+    @property
+    def partial_output(self) -> Any:
+        """With `output=`, as much of the answer as has streamed so far. None until there is some.
+
+        It is plain JSON data, such as a dict, and has not been checked: fields may be missing, and
+        the last string may be unfinished.
+        """
+        if self._loop.output is None:
+            raise UsageError("partial_output needs a reply with output=")
+        return self._loop.output.partial.value
 
     def __aiter__(self) -> Self:
         require_trio("Reading a Reply")
@@ -104,31 +115,36 @@ class Reply(Generic[Output_co]):  # It has no state of its own: each method goes
 @entry_block("Agent.reply()")
 async def open_reply(
     settings: Settings,
-    owner: Owner,
+    conversation: Conversation,
     reply_id: str,
     opening: Opening,
     *,
     deps: Any = None,
     output: "TypedOutput | None" = None,
     first_observers: Sequence[Observer] = (),
+    parent: ReplyContext | None = None,
 ) -> AsyncIterator[Reply[Any]]:
     """Run a loop beside the caller's block. Entry never checkpoints, and leaving stops the loop.
 
     If there is more than one thing to raise, the order is: the block's own exception, a Ctrl-C from
     inside the reply, `Cancelled`, and last the reply's error.
     """
+    owner = owner_of(conversation)
     owner.check_free()
-    if isinstance(opening, Answers) and not owner.is_stored:
-        check_answers(owner.log, opening)  # A stored conversation has to catch up first.
+    if not owner.is_stored:  # A stored conversation has to catch up first.
+        check_opening(opening, owner.log, settings)
+    if output is not None:
+        first_observers = (*first_observers, output.partial.observe)
     try:
         async with ServiceNursery() as nursery:
             loop = Loop(
                 settings,
-                owner,
+                conversation,
                 reply_id,
                 deps=deps,
                 output=output,
                 observers=(*first_observers, *settings.observers),
+                parent=parent,
                 on_fatal=nursery.cancel_scope.cancel,  # This gets the caller out of the block.
             )
             nursery.start_soon(loop.run, opening, name="trio_agent reply")

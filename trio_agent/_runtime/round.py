@@ -1,44 +1,67 @@
 """`Round`: what one request offers the model, as a value."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, Self, TypedDict, Unpack
 
+import attrs
+
+from .._checks import check_type
+from .._conversation.conversation import Conversation
 from .._data.messages import Message
-from .._data.model import Model, Request
-from .._text import size
-from ..tools._tool import Tool, size_of
+from .._data.model import Model, check_model
+from .._state.sending import checked_request
+from ..errors import UsageError
+from ..tools._tool import Tool, as_tools
 
 
-class Round(NamedTuple):
-    """A request and the calls in its response. It is put together anew before each request.
+class _Changes(TypedDict, total=False):
+    model: Model
+    instructions: str | None
+    tools: Iterable[Tool | Callable[..., Any]]
+    messages: Iterable[Message]
+    deps: Any
 
-    The request is made from it, and the calls that come back run with its tools. When a parked
-    reply resumes, its calls get a new round, with the tools of the agent that resumes it.
+
+@attrs.frozen(kw_only=True, eq=False)
+class Round:
+    """One request, and the calls in its response. Hooks see it, and `prepare` may replace it.
 
     Attributes:
-        number: Which of the reply's responses this asks for, counted from 1.
-        messages_size: About how many bytes `messages` has.
+        model: The model to ask. `prepare` always sees the agent's own, and `review` sees the one
+            that answered, which may be a fallback.
+        instructions: The system prompt.
+        tools: The tools on offer. Only these can run.
+        messages: The history, as the model is sent it.
+        number: Which of the reply's responses this is for, counted from 1.
+        deps: What the tools get as `ToolContext.deps`.
+        conversation: The conversation that the reply belongs to.
     """
 
-    number: int
     model: Model
     instructions: str | None
     tools: tuple[Tool, ...]
-    messages: tuple[Message, ...]
-    messages_size: int
-    max_output_tokens: int | None
-    output_schema: Mapping[str, Any] | None
+    messages: tuple[Message, ...] = attrs.field(repr=lambda messages: f"<{len(messages)} messages>")
+    number: int
     deps: Any
+    conversation: Conversation
 
-    def request(self) -> Request:
-        return Request(
-            messages=self.messages,
-            instructions=self.instructions,
-            tools=self.tools,
-            max_output_tokens=self.max_output_tokens,
-            output_schema=self.output_schema,
-        )
+    def replace(self, **changes: Unpack[_Changes]) -> Self:
+        """A round with another `model`, `instructions`, `tools`, `messages` or `deps`.
 
-    def request_size(self) -> int:
-        """About how many bytes the request has, for when the provider reports no count."""
-        return size(self.instructions or "") + sum(map(size_of, self.tools)) + self.messages_size
+        Raises `UsageError` if no provider would take it, as when a call has lost its result.
+        """
+        if fixed := changes.keys() - _Changes.__optional_keys__:
+            allowed = ", ".join(_Changes.__annotations__)
+            raise UsageError(f"a round's {min(fixed)!r} cannot be replaced. These can: {allowed}")
+        checked: dict[str, Any] = {
+            name: value for name, value in changes.items() if value is not getattr(self, name)
+        }
+        if "model" in checked:
+            check_model(checked["model"])
+        if checked.get("instructions") is not None:
+            check_type("instructions", checked["instructions"], str)
+        if "tools" in checked:
+            checked["tools"] = as_tools(checked["tools"])
+        if "messages" in checked:
+            checked["messages"] = checked_request(checked["messages"])
+        return attrs.evolve(self, **checked)

@@ -110,7 +110,7 @@ class Scheduler:
                 self._runners.pop(runner.call.id).release()
             # A sub-agent that timed out reported its usage from inside a cancelled scope, where no
             # limit is enforced. So we check again here.
-            self._context.enforce_token_limit()
+            self._context.budget.enforce()
         except BaseException as error:
             self._context.stop.fail(error)
         finally:

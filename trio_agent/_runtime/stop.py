@@ -1,6 +1,7 @@
 """`Stop`: how a reply comes to stop, and why."""
 
 from collections.abc import Callable
+from decimal import Decimal
 
 import trio
 
@@ -37,6 +38,10 @@ class Stop:
         self._on_fatal = on_fatal
         self._error_taken = False
 
+    @property
+    def is_requested(self) -> bool:
+        return self._lifecycle.is_stopping
+
     def request(self) -> None:
         before = self._lifecycle.state
         self._lifecycle.advance(ReplyStep.STOP)
@@ -63,7 +68,7 @@ class Stop:
         else:
             logger.error("A reply that had already failed failed again", exc_info=cause)
 
-    def enforce_limit(self, name: str, spent: int) -> bool:
+    def enforce_limit(self, name: str, spent: int | Decimal) -> bool:
         """Stop the reply if `spent` is over the limit of this name. Returns whether it did.
 
         A reply that is stopped already keeps that as its reason. Like any stop, this one takes
@@ -86,6 +91,6 @@ def _wrap_stop_iteration(error: Exception) -> Exception:
     """Raised from the reader's `async for`, these two would look like the end of the events."""
     if not isinstance(error, StopIteration | StopAsyncIteration):
         return error
-    wrapper = RuntimeError(f"the model, the store or an observer raised {type(error).__name__}")
+    wrapper = RuntimeError(f"a model, store, hook or observer raised {type(error).__name__}")
     wrapper.__cause__ = error
     return wrapper

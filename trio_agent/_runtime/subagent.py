@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import trio
 
-from .._conversation.conversation import new_conversation_id
+from .._conversation.conversation import conversation_of, new_conversation_id
 from .._conversation.owner import Owner
 from .._data.messages import EndReason, Message, TextPart
 from .._data.outcome import ReplyResult
@@ -22,10 +22,11 @@ from ..errors import AgentError, ToolError, UsageError
 from ..events import Event
 from ..tools._context import ToolContext, host_of
 from ..tools._tool import Tool, body_of, tool
-from .loop import Reopen
+from .call_hooks import NO_RESULT_YET
+from .opening import Ask, Reopen
 from .reply import open_reply
 from .settings import Settings
-from .tool_call import NO_RESULT_YET, CallRunner
+from .tool_call import CallRunner
 
 
 def as_tool(agent: Settings, **options: Any) -> Tool:
@@ -61,7 +62,7 @@ def as_tool(agent: Settings, **options: Any) -> Tool:
             return _answer(await _reply(agent, Owner(new_conversation_id(), log), prompt, context))
 
     plain: Tool = tool(delegate, **options)
-    body = body_of(plain)._replace(handler=run_as_call, can_resume=True)
+    body = body_of(plain)._replace(handler=run_as_call, subagent=agent)
     return attrs.evolve(plain, _body=body)
 
 
@@ -84,17 +85,18 @@ async def _reply(
     def tell_parent(event: Event) -> None:
         if runner.is_live:  # A sub-agent in another nursery can outlive the call.
             publish(event)
-            parent.enforce_token_limit()
+            parent.budget.enforce()
 
     parked_id = owner.log.current_reply_id
     try:
         async with open_reply(
             agent,
-            owner,
+            conversation_of(owner),
             parked_id or new_reply_id(),
-            Reopen.TO_RESUME if parked_id else Message("user", (TextPart(prompt),)),
+            Reopen.TO_RESUME if parked_id else Ask(Message("user", (TextPart(prompt),))),
             deps=context.deps,
             first_observers=[tell_parent],
+            parent=parent,
         ) as reply:
             return await reply.wait()
     except AgentError as error:

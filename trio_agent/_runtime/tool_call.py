@@ -3,26 +3,24 @@
 import contextlib
 import inspect
 import math
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import trio
 
-from .. import events
-from .._cancel import Grace, is_stopped, launch_gate, without_cancelled
+from .._cancel import Grace, involves_cancelled, is_stopped, launch_gate, without_cancelled
 from .._data.messages import ToolStatus
 from .._logging import logger
 from .._state.call_states import MAY_HAVE_HAD_EFFECTS, CallState, TrackedCall
-from .._text import Excerpt, clean, clip, describe, room_after
+from .._text import clip, describe, room_after
 from ..errors import ToolError, UsageError
 from ..tools._context import ToolContext, current_call
 from ..tools._threads import Thread
 from ..tools._tool import PERMISSIONS, Tool, body_of
+from .call_hooks import NO_RESULT_YET, HookedCall, Launch
 from .context import ReplyContext
-
-# Returned in place of a result when the call has to wait for an answer: it was handed out to the
-# application, or its sub-agent has parked.
-NO_RESULT_YET = object()
+from .progress import Progress
 
 
 class CallRunner:
@@ -36,6 +34,7 @@ class CallRunner:
     __slots__ = (
         "_body",
         "_grace",
+        "_hooked",
         "_progress",
         "_scope",
         "_thread",
@@ -68,7 +67,8 @@ class CallRunner:
         self._grace = Grace(context.tools_grace, context.stop.grace)
         self._timeout_at = math.inf
         self._thread: Thread | None = None
-        self._progress: Excerpt | None = None
+        self._progress: Progress | None = None
+        self._hooked: HookedCall | None = None
 
     @classmethod
     def for_call(
@@ -83,7 +83,7 @@ class CallRunner:
                     f"There is no tool named {call.request.name!r}. The tools are: {known}."
                 )
             body = body_of(tool)
-            if call.state is CallState.SUSPENDED and not body.can_resume:
+            if call.state is CallState.SUSPENDED and body.subagent is None:
                 raise ToolError(f"It cannot go on: {tool.name!r} is no longer a sub-agent.")
             arguments = body.parse(call.request.arguments)
         except ToolError as error:
@@ -98,6 +98,9 @@ class CallRunner:
     def release(self) -> None:
         """The scheduler is done with the call, whether or not it ran."""
         self.is_live = False
+        self._give_back_token()
+
+    def _give_back_token(self) -> None:
         if self._thread:
             self._thread.give_back_token()
 
@@ -105,10 +108,11 @@ class CallRunner:
 
     async def admit(self) -> bool:
         """Claim the call if it may run, and return True. Otherwise park it or finish it."""
-        if self._verdict is None or self._body.blocks:
+        needs_thread = self._body.blocks and not self.context.hooks.calls
+        if self._verdict is None or needs_thread:
             with self._scope:
                 await self._ask_permission_function()
-                if self._body.blocks and self._is_allowed():
+                if needs_thread and self._is_allowed():
                     self._thread = await Thread.reserve()
             self._scope = trio.CancelScope()  # A scope can be entered only once.
             await launch_gate()
@@ -138,7 +142,7 @@ class CallRunner:
             if self._verdict not in PERMISSIONS:
                 raise UsageError(f"it returned {self._verdict!r}, not one of {PERMISSIONS}")
         except Exception as error:
-            logger.exception("The permission function of tool %r failed", self._tool.name)
+            self._log_error("The permission function of tool %r failed", error)
             self._verdict = error
 
     def _is_allowed(self) -> bool:
@@ -152,13 +156,19 @@ class CallRunner:
 
     async def run(self) -> None:
         """Run an admitted call, in a task of its own. Every kind of tool comes through here."""
-        call, recorder = self.call, self.context.recorder
+        call, hooks = self.call, self.context.hooks.calls
         current_call.set(self)
         with self._grace, self._scope:
             try:
-                value = await self._launch()
+                if hooks:
+                    launch = Launch(self._pass_gate_for_hook, self._run_tool)
+                    self._hooked = HookedCall(hooks, self._tool_context, launch, self._log_error)
+                    value = await self._hooked.run()
+                else:
+                    await launch_gate()
+                    value = await self._run_tool()
             except BaseException as error:
-                if call.state is not CallState.RUNNING:  # The tool never started.
+                if call.state is not CallState.RUNNING and not hooks:  # The tool never started.
                     raise
                 self._record_failure(error)
                 # An ordinary exception ends here: it must not touch the call's siblings.
@@ -169,39 +179,53 @@ class CallRunner:
                     raise
             else:
                 if value is not NO_RESULT_YET:
-                    recorder.finish_call(call, ToolStatus.OK, value)
+                    self._finish(ToolStatus.OK, value)
 
-    async def _launch(self) -> object:
-        """The launch gate, and then the tool's first line, with no checkpoint between the two."""
+    async def _pass_gate_for_hook(self) -> None:
+        # A hook may need a thread of its own, so it must not sit on the token of the tool's.
+        if self._body.blocks:
+            self._give_back_token()
+            self._thread = await Thread.reserve()
         await launch_gate()
+        if self.context.stop.is_requested or self._scope.cancel_called:  # Behind a hook's shield.
+            raise ToolError("The call was stopped.")
+
+    async def _run_tool(self) -> object:
+        """Follows the launch gate, and has no checkpoint before the tool's first line."""
         handler, recorder = self._body.handler, self.context.recorder
         if handler is None:
             recorder.hand_out(self.call)
             return NO_RESULT_YET
-        if self._tool.timeout is not None:
-            self._timeout_at = self._scope.deadline = trio.current_time() + self._tool.timeout
-            self._grace.begin(self._timeout_at)
-        trio.lowlevel.current_task().name = f"tool {self._tool.name}"
-        recorder.start(self.call)
+        if self.call.state is not CallState.RUNNING:  # Otherwise a hook is trying again.
+            if self._tool.timeout is not None:
+                self._timeout_at = self._scope.deadline = trio.current_time() + self._tool.timeout
+                self._grace.begin(self._timeout_at)
+            trio.lowlevel.current_task().name = f"tool {self._tool.name}"
+            recorder.start(self.call)
         if self._thread:
             return await self._thread.run(handler, self._tool_context)
         return await _open_to_ctrl_c(handler, self._tool_context)
 
+    def _finish(self, status: ToolStatus, output: object) -> None:
+        if self._progress is not None:
+            self._progress.end(is_cut=False)
+        if self.call.state is not CallState.DONE:  # interrupt_call() may have come during a hook.
+            self.context.recorder.finish_call(self.call, status, output)
+
     def _record_failure(self, error: BaseException) -> None:
-        failure, recorder = without_cancelled(error), self.context.recorder
+        failure = without_cancelled(error)
         if isinstance(failure, Exception) and not isinstance(failure, ToolError):
-            logger.error("Tool %r raised an exception", self._tool.name, exc_info=error)
+            self._log_error("Tool %r raised an exception", error)
         # A tool may fail by itself in the very step in which it is stopped. Then no Cancelled has
         # reached it, and it was not cut short.
-        failed_by_itself = isinstance(error, Exception) and not (
-            is_stopped() and _involves_cancelled(error)
-        )
-        if failed_by_itself:
+        if isinstance(error, Exception) and not (is_stopped() and involves_cancelled(error)):
             assert failure is not None
             text = str(failure) if isinstance(failure, ToolError) else describe(failure)
-            recorder.finish_call(self.call, ToolStatus.ERROR, text)
-            return
+            self._finish(ToolStatus.ERROR, text + (self._hooked.warning if self._hooked else ""))
+        elif self.call.state is CallState.RUNNING:
+            self._record_cut(failure)
 
+    def _record_cut(self, failure: BaseException | None) -> None:
         if self._timed_out_first():
             status = ToolStatus.TIMED_OUT
             text = f"This call timed out after {self._tool.timeout} s."
@@ -211,16 +235,29 @@ class CallRunner:
         if self._thread and self._thread.abandoned:
             text += " Its thread did not stop in time and was abandoned: it may still be running."
         if failure is not None:
-            text += f" While stopping it raised {clip(describe(failure), 500)}"
+            text += f" While stopping it raised {clip(self._redacted(describe(failure)), 500)}"
         if self._progress is not None:
+            self._progress.end(is_cut=True)
             text += "\nIts progress so far:\n"
             limit = self.context.settings.limits.tool_output_bytes
-            text += self._progress.within(room_after(text, limit))
-        recorder.finish_call(self.call, status, text, clip=False)
+            text += self._progress.excerpt.within(room_after(text, limit))
+        self.context.recorder.finish_call(self.call, status, text, clip=False)
 
     def _timed_out_first(self) -> bool:
         # The grace was set to begin at the timeout. An earlier stop would have moved it earlier.
         return self._timeout_at <= trio.current_time() and self._grace.began == self._timeout_at
+
+    def _redacted(self, text: str) -> str:
+        redact = self.context.recorder.redact
+        return redact(self.call.request, text) if redact else text
+
+    def _log_error(self, message: str, error: BaseException) -> None:
+        """`message` has a %r for the tool's name."""
+        if self.is_redacted:  # A handler must not get the exception itself.
+            story = self._redacted("".join(traceback.format_exception(error)))
+            logger.error(f"{message}\n%s", self._tool.name, story)
+        else:
+            logger.error(message, self._tool.name, exc_info=error)
 
     # What the tool may ask of us: see `tools._context.Host`
 
@@ -228,15 +265,16 @@ class CallRunner:
     def annotations(self) -> Mapping[str, Any]:
         return self._tool.annotations
 
+    @property
+    def is_redacted(self) -> bool:
+        return self.context.recorder.redact is not None
+
     def report(self, text: str) -> None:
         if self.call.state is CallState.RUNNING and text:
-            text, recorder = clean(text), self.context.recorder
             if self._progress is None:
-                self._progress = Excerpt(self.context.settings.limits.tool_output_bytes)
+                limit = self.context.settings.limits.tool_output_bytes
+                self._progress = Progress(self.call.request, self.context.recorder, limit)
             self._progress.add(text)
-            recorder.publish(
-                events.ToolProgress(self.call.request, text, reply_id=recorder.reply_id)
-            )
 
     @contextlib.contextmanager
     def stopped_with_call(self) -> Iterator[None]:
@@ -264,16 +302,3 @@ class CallRunner:
 async def _open_to_ctrl_c(handler: Any, tool_context: ToolContext[Any]) -> object:
     """Ctrl-C has to be able to break into a tool that loops without awaiting."""
     return await handler(tool_context)
-
-
-def _involves_cancelled(error: BaseException) -> bool:
-    """Whether `error` was raised while handling a `Cancelled`."""
-    todo, seen = [error], set()
-    while todo:
-        if isinstance(error := todo.pop(), trio.Cancelled):
-            return True
-        if id(error) not in seen:
-            seen.add(id(error))
-            todo += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-            todo += filter(None, (error.__context__, error.__cause__))
-    return False

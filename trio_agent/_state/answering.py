@@ -1,8 +1,13 @@
 """Matching `Answers` to the calls that wait for them."""
 
+import contextlib
+import json
 import secrets
 
-from .._data.answers import Answers, PendingKind, Provide
+from .. import _json
+from .._data.answers import Answers, Approve, PendingKind, Provide
+from .._data.messages import ToolCall
+from .._text import clean
 from ..errors import InvalidAnswers
 from . import subagents
 from .log import Log
@@ -42,3 +47,15 @@ def check_answers(log: Log, answers: Answers) -> None:
                 f"{pending.call.name!r} waits for {pending.kind}, which takes {wanted},"
                 f" not {type(answer).__name__}()"
             )
+
+
+def edited_arguments(call: ToolCall, approval: Approve) -> str | None:
+    """The approval's arguments as JSON. None if it has none, or if they are the call's own."""
+    if approval.arguments is None:
+        return None
+    with contextlib.suppress(ValueError):
+        # We compare text, because Python takes True to equal 1.
+        own = json.dumps(_json.loads(call.arguments), sort_keys=True)
+        if own == json.dumps(approval.arguments, sort_keys=True):
+            return None
+    return clean(json.dumps(approval.arguments, ensure_ascii=False))

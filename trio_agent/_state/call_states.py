@@ -89,6 +89,10 @@ _IF_STOPPED = {
 }
 
 
+def outcome_unknown(call_id: str) -> ToolResult:
+    return ToolResult(call_id, *_UNKNOWN, started=True)
+
+
 class IllegalTransition(RuntimeError):
     """A bug of ours, or damaged records."""
 
@@ -97,14 +101,15 @@ class TrackedCall:
     """Owns the state of one call.
 
     It has a `pending` exactly while it is asking or handed out, and a `result` exactly when it is
-    done.
+    done. Its `request` is the model's, unless a person has changed it: then it `is_edited`.
     """
 
-    __slots__ = ("id", "pending", "request", "result", "state")
+    __slots__ = ("id", "is_edited", "pending", "request", "result", "state")
 
     def __init__(self, request: ToolCall) -> None:
         self.id = request.id
         self.request = request
+        self.is_edited = False
         self.state = CallState.QUEUED
         self.pending: Pending | None = None
         self.result: ToolResult | None = None

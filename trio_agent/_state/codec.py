@@ -10,9 +10,11 @@ import enum
 import functools
 import json
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from .. import _json
+from .._checks import as_money
 from .._data.messages import (
     Attachment,
     Part,
@@ -24,19 +26,7 @@ from .._data.messages import (
 )
 from .._text import describe
 from ..errors import FormatError, StoreError
-from .records import (
-    Allowed,
-    Closed,
-    Finished,
-    Nested,
-    Opened,
-    Plain,
-    Record,
-    Said,
-    Spent,
-    Stepped,
-    Withheld,
-)
+from .records import Plain, Record, lowest_version
 
 if TYPE_CHECKING:
     import cattrs
@@ -44,20 +34,6 @@ if TYPE_CHECKING:
 RECORD_VERSION = 2
 DOCUMENT_VERSION = 1
 
-_RECORD_TAGS: dict[type, str] = {
-    Opened: "opened",
-    Said: "said",
-    Spent: "spent",
-    Stepped: "stepped",
-    Finished: "finished",
-    Allowed: "allowed",
-    Withheld: "withheld",
-    Closed: "closed",
-    Nested: "nested",
-}
-# A record is written with the lowest version that has it, which is 1 unless it is listed here. So
-# an older release can still read a conversation until that needs something new.
-_ADDED_IN: dict[type, int] = {Withheld: 2}
 _PART_TAGS: dict[type, str] = {
     TextPart: "text",
     ReasoningPart: "reasoning",
@@ -133,8 +109,8 @@ def _checked_json(
 
 
 def _unstructure(record: Record) -> dict[str, Any]:
-    version = _ADDED_IN.get(type(record.record if isinstance(record, Nested) else record), 1)
-    return {"v": version, **_converter().unstructure(record, Record)}
+    # So an older release can still read a conversation until that needs something new.
+    return {"v": lowest_version(record), **_converter().unstructure(record, Record)}
 
 
 def _parse(text: str | bytes) -> Any:
@@ -192,6 +168,8 @@ def _converter() -> "cattrs.Converter":
     converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
     for kind in (str, int, bool):
         converter.register_structure_hook(kind, _exactly)
+    converter.register_unstructure_hook(Decimal, str)
+    converter.register_structure_hook(Decimal, lambda text, _: as_money("a cost", text))
     converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
     converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
 
@@ -208,6 +186,6 @@ def _converter() -> "cattrs.Converter":
     converter.register_unstructure_hook(Part, unstructure_part)
     for union in (Plain, Record):
         configure_tagged_union(
-            union, converter, tag_name="type", tag_generator=_RECORD_TAGS.__getitem__
+            union, converter, tag_name="type", tag_generator=lambda kind: kind.__name__.lower()
         )
     return converter

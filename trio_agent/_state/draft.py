@@ -2,17 +2,28 @@
 
 import contextlib
 import secrets
-from collections.abc import Callable, Container
+from collections.abc import Container, Iterator
 from typing import Any
 
 import attrs
 
 from .. import _json
 from .._data.messages import Message, Part, ReasoningPart, TextPart, ToolCall
-from .._data.model import BlockEnd, Call, Chunk, Counts, Finish, Reasoning, Request, Text
+from .._data.model import (
+    BlockEnd,
+    Call,
+    Chunk,
+    Counts,
+    Finish,
+    LateTextEnd,
+    Reasoning,
+    Request,
+    Text,
+)
 from .._data.usage import Usage
 from .._text import clean, size
 from ..errors import ModelError, UsageError
+from .sending import tokens_in
 
 # Far above what any model can write. Reasoning has a limit of its own.
 MAX_TEXT_BYTES = 32 * 1024 * 1024
@@ -27,10 +38,6 @@ def check_part_count(count: int) -> None:
         raise ModelError(f"the response has over {MAX_BLOCKS} tool calls and other parts")
 
 
-def _tokens(byte_count: int) -> int:
-    return -(-byte_count // 4)
-
-
 @attrs.define(eq=False)
 class _Block:
     kind: type
@@ -38,12 +45,17 @@ class _Block:
     provider_data: Any = None
     id: str = ""
     name: str = ""
+    announced: int | None = None  # For a call whose id is final, how many pieces readers have had.
+    half_character: str = ""
 
 
 class Draft:
     """Owns the output of one attempt. However few chunks it has had, it can give a message."""
 
-    def __init__(self) -> None:
+    def __init__(self, used_ids: Container[str]) -> None:
+        """`used_ids` are those of the conversation's earlier calls."""
+        self._used_ids = used_ids
+        self._new_ids: set[str] = set()
         self.finish_reason: str | None = None
         self.reasoning_bytes = 0
         self._text_bytes = 0
@@ -68,6 +80,9 @@ class Draft:
             return self._add_fragment(chunk)
         if type(chunk) is Call:
             self._add_call(chunk)
+        elif isinstance(chunk, LateTextEnd):
+            if text := next((b for b in reversed(self._blocks) if b.kind is Text), None):
+                text.provider_data = _storable(chunk.provider_data)
         elif isinstance(chunk, BlockEnd):
             if chunk.provider_data is not None:
                 data = _storable(chunk.provider_data)
@@ -96,6 +111,33 @@ class Draft:
             block.pieces.append(arguments)
             self._count_text(size(arguments))
 
+    def take_call_deltas(self, chunk: Call | Finish) -> Iterator[tuple[str, str, str]]:
+        """The id, the name and the new arguments of each call that `chunk` has moved on.
+
+        A call's id is final once readers have it. Some servers send the id or the name late, and
+        some send no id. So a call that lacks either waits for it until the response is complete.
+        """
+        is_last = not isinstance(chunk, Call)
+        for block in (
+            [self._calls[chunk.index]] if isinstance(chunk, Call) else self._calls.values()
+        ):
+            is_first = block.announced is None
+            if is_first and not (is_last or (block.id and block.name)):
+                continue
+            self._fix_id(block)
+            text = block.half_character + "".join(block.pieces[block.announced :])
+            block.announced = len(block.pieces)
+            text, block.half_character = (clean(text), "") if is_last else _whole_characters(text)
+            if text or is_first:
+                yield block.id, block.name, text
+
+    def _fix_id(self, block: _Block) -> None:
+        if block.announced is None:
+            if not block.id or block.id in self._new_ids or block.id in self._used_ids:
+                block.id = new_call_id()
+            self._new_ids.add(block.id)
+            block.announced = 0
+
     def _add_fragment(self, chunk: Text | Reasoning) -> str:
         try:
             text = self._half_character + chunk.text
@@ -104,9 +146,7 @@ class Draft:
         if text.isascii():
             count = len(text)
         else:
-            # Servers written in JavaScript may split a surrogate pair between two fragments.
-            end = len(text) - 1 if "\ud800" <= text[-1] <= "\udbff" else len(text)
-            text, self._half_character = clean(text[:end]), text[end:]
+            text, self._half_character = _whole_characters(text)
             count = size(text)
         if not text:
             return ""
@@ -142,17 +182,16 @@ class Draft:
         limit, last = request.max_output_tokens, next(reversed(self._calls.values()), None)
         if limit is None or last is None or self._counts.get("output_tokens", 0) < limit:
             return False
-        is_empty = "".join(_plain_arguments("".join(last.pieces)).split()) == "{}"
+        is_empty = "".join(plain_arguments("".join(last.pieces)).split()) == "{}"
         takes_none = any(
             tool.name == last.name and tool.parameters.get("properties") == {}
             for tool in request.tools
         )
         return is_empty and not takes_none
 
-    def message(self, *, complete: bool, used_ids: Container[str]) -> Message:
+    def message(self, *, complete: bool) -> Message:
         """The assistant's message. A cut one has no calls: they must never run."""
         parts: list[Part] = []
-        ids: set[str] = set()
         for block in self._blocks:
             text, data = "".join(block.pieces), block.provider_data
             if block.kind is Text:
@@ -160,29 +199,40 @@ class Draft:
             elif block.kind is Reasoning:
                 parts.append(ReasoningPart(text, provider_data=data))
             elif complete:
-                if not block.id or block.id in ids or block.id in used_ids:
-                    block.id = f"call_{secrets.token_hex(12)}"
-                ids.add(block.id)
-                arguments = _plain_arguments(clean(text))
+                self._fix_id(block)
+                arguments = plain_arguments(clean(text))
                 parts.append(ToolCall(block.id, block.name, arguments, provider_data=data))
         return Message("assistant", tuple(parts), incomplete=not complete)
 
-    def usage(self, *, complete: bool, request_size: Callable[[], int]) -> Usage:
+    def usage(self, *, complete: bool, request_size: int) -> Usage:
         """The provider's counts. If one is missing or the stream was cut, at least an estimate."""
         reported = self._counts
         floors = {}
         if "input_tokens" not in reported:
-            floors["input_tokens"] = _tokens(request_size())
+            floors["input_tokens"] = tokens_in(request_size)
         if not complete or "output_tokens" not in reported:
-            reasoning = _tokens(self.reasoning_bytes)
-            floors["output_tokens"] = reasoning + _tokens(self._text_bytes)
+            reasoning = tokens_in(self.reasoning_bytes)
+            floors["output_tokens"] = reasoning + tokens_in(self._text_bytes)
             if not complete or "reasoning_tokens" not in reported:
                 floors["reasoning_tokens"] = reasoning
         raised = {name: floor for name, floor in floors.items() if floor > reported.get(name, 0)}
-        return Usage(**(reported | raised), estimated=bool(raised))
+        return Usage(**(reported | raised), estimated=bool(raised), cost=None)
 
 
-def _plain_arguments(text: str) -> str:
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
+
+
+def _whole_characters(text: str) -> tuple[str, str]:
+    """Servers written in JavaScript may split a surrogate pair between two fragments.
+
+    Returns the text, and any half of a pair at its end, which is to go before the next fragment.
+    """
+    end = len(text) - 1 if "\ud800" <= text[-1:] <= "\udbff" else len(text)
+    return clean(text[:end]), text[end:]
+
+
+def plain_arguments(text: str) -> str:
     """Undo the ways in which servers spell "no arguments", or wrap an object in a JSON string."""
     stripped = text.strip()
     if stripped[:1] == '"':

@@ -1,21 +1,24 @@
 """`Log`: a conversation's records, and everything that follows from them."""
 
 from collections.abc import Callable
+from decimal import Decimal
 
 import attrs
 
 from .._data.answers import Pending, PendingKind
 from .._data.messages import EndReason, Message, ToolCall, ToolResult
 from .._data.usage import NO_USAGE, Usage
-from .call_states import CallStep, IllegalTransition, TrackedCall
-from .history import History
+from .call_states import CallState, CallStep, IllegalTransition, TrackedCall
+from .history import Count, History
 from .records import (
     Allowed,
     Closed,
+    Edited,
     Finished,
     Nested,
     Opened,
     Record,
+    Rewound,
     Said,
     Spent,
     Stepped,
@@ -32,7 +35,8 @@ class LatestReply:
     Attributes:
         id: Its id, which it keeps when it resumes.
         reason: Why it closed. None while it is open: either it is running, or its process died.
-        rounds, calls, tokens: What it has spent of its `Limits`, counted across parking.
+        rounds, calls, tokens, cost: What it has spent of its `Limits`, counted across parking.
+        said: How many messages it has of each role.
         usage: What it has spent since it last opened.
     """
 
@@ -41,6 +45,8 @@ class LatestReply:
     rounds: int = 0
     calls: int = 0
     tokens: int = 0
+    cost: Decimal = Decimal(0)
+    said: dict[str, int] = attrs.Factory(dict)
     usage: Usage = NO_USAGE
 
 
@@ -51,6 +57,7 @@ class Log:
 
     - No message comes between a response's calls and their results.
     - No call id is used twice.
+    - No call is removed from the messages without its result, nor a result without its call.
     - A call moves only as `call_states.TRANSITIONS` allows, and so has at most one result.
 
     Attributes:
@@ -87,6 +94,7 @@ class Log:
         self.logs_inside_tools: dict[str, list[Log]] = {}
         self._rule_prefix = rule_prefix
         self._missing_results = 0
+        self._results_id = ""  # That of the message that holds the latest calls' results.
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -104,6 +112,17 @@ class Log:
         """The name under which an approval of this call is remembered."""
         return self._rule_prefix + call.name
 
+    def id_for(self, message: Message) -> str:
+        """The id that the message gets if it is said now. An imported one may have its own."""
+        return message.id or self.next_message_id(message.role)
+
+    def next_message_id(self, role: str) -> str:
+        """The id that the next message of this role gets.
+
+        It follows from the records alone, so it need not be stored, and format 1 has ids too.
+        """
+        return f"{self.latest.id}-{role[0]}{self.latest.said.get(role, 0) + 1}"
+
     def append(self, record: Record) -> None:
         match record:
             case Stepped():
@@ -116,6 +135,8 @@ class Log:
                 self.usage += usage
                 self.latest.usage += usage
                 self.latest.tokens += usage.total_tokens
+                if usage.cost:
+                    self.latest.cost += usage.cost
             case Opened(reply_id):
                 self.reply_ids.add(reply_id)
                 if reply_id != self.latest.id:
@@ -125,6 +146,10 @@ class Log:
                 self.latest.reason = record.reason
             case Withheld():
                 self.history.withhold(record)
+            case Edited():
+                self._edit(self._call(record.call_id), record.arguments)
+            case Rewound():
+                self._rewind(record.message_id)
             case Allowed():
                 self.rules.add(record.rule)
         self.records.append(record)
@@ -150,11 +175,24 @@ class Log:
         call.result = result
         self._missing_results -= 1
         if not self._missing_results:
-            self.history.add_results(self._results())
+            edited = {call.id: call.request for call in self.latest_calls if call.is_edited}
+            self.history.add_results(self._results(), edited)
             self.latest_calls = []
 
     def _results(self) -> Message:
-        return Message("tool", tuple(call.result for call in self.latest_calls if call.result))
+        results = tuple(call.result for call in self.latest_calls if call.result)
+        return Message("tool", results, id=self._results_id)
+
+    def _edit(self, call: TrackedCall, arguments: str) -> None:
+        if call.state is not CallState.ASKING:
+            raise IllegalTransition(f"call {call.id!r} is {call.state}, and cannot be edited")
+        call.request, call.is_edited = attrs.evolve(call.request, arguments=arguments), True
+
+    def _rewind(self, message_id: str) -> None:
+        message = self.history.find(message_id)
+        if message is None or message.role == "tool" or self.latest_calls:
+            raise IllegalTransition(f"the messages cannot be cut at {message_id!r}")
+        self.history.rewind(message_id)
 
     def _say(self, message: Message) -> None:
         if self.latest_calls:
@@ -168,4 +206,11 @@ class Log:
         self.latest.calls += len(calls)
         if message.role == "assistant" and not message.incomplete:
             self.latest.rounds += 1
-        self.history.add(message)
+        match self.records[-1:]:
+            case [Spent(usage)] if message.role == "assistant" and not message.incomplete:
+                if usage.input_tokens and not usage.estimated:
+                    self.history.counted = Count(usage.input_tokens, self.history.size)
+        role, message_id = message.role, self.id_for(message)
+        self.latest.said[role] = self.latest.said.get(role, 0) + 1
+        self._results_id = f"{message_id}-r"
+        self.history.add(Message(role, message.parts, incomplete=message.incomplete, id=message_id))

@@ -1,19 +1,33 @@
 """`Recorder`: every change that a reply makes to its conversation."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import attrs
 
 from .. import events
 from .._data.answers import Answer, Answers, Approve, Deny, Pending, Provide
-from .._data.messages import EndReason, Message, TextPart, ToolResult, ToolStatus, answer_in
-from .._data.usage import Usage
+from .._data.messages import (
+    EndReason,
+    Message,
+    TextPart,
+    ToolCall,
+    ToolResult,
+    ToolStatus,
+    answer_in,
+)
 from ..errors import UsageError
 from . import subagents
-from .answering import new_pending_id
+from .answering import edited_arguments, new_pending_id
 from .call_states import CallState, CallStep, TrackedCall
 from .log import Log
-from .records import Allowed, Closed, Finished, Opened, Said, Spent, Stepped
+from .records import Allowed, Closed, Edited, Finished, Opened, Rewound, Said, Spent, Stepped
 from .results import make_result
 from .withholding import Suspects
+
+# Takes the secrets out of a text that has come from a call's tool. It never raises.
+Redact: TypeAlias = Callable[[ToolCall, str], str]
 
 # A response that was stopped before it began. People do not see it, and models get a note for it.
 _NEVER_BEGAN = Message("assistant", (), incomplete=True)
@@ -33,11 +47,17 @@ class Recorder:
     """
 
     def __init__(
-        self, log: Log, reply_id: str, publish: subagents.Publish, output_limit: int | None
+        self,
+        log: Log,
+        reply_id: str,
+        publish: subagents.Publish,
+        output_limit: int | None,
+        redact: Redact | None = None,
     ) -> None:
         self.log = log
         self.reply_id = reply_id
         self.publish = publish
+        self.redact = redact
         self.text = ""
         self.finish_reason: str | None = None
         self.stopped_singly: set[str] = set()
@@ -69,16 +89,25 @@ class Recorder:
         self.stop_calls()
         self.log.append(Said(message))
 
-    def add_answers(self, answers: Answers) -> None:
-        """Apply answers that `check_answers` has passed, in call order."""
+    def rewind(self, message_id: str) -> None:
+        """Remove a message and all after it, and so give up whatever a parked reply waited for."""
+        self.stop_calls()
+        self.log.append(Rewound(message_id))
+
+    def add_answers(self, answers: Answers, redactor_of: Callable[[str], Redact | None]) -> None:
+        """Apply answers that `check_answers` has passed, in call order.
+
+        A sub-agent may have a `redact` hook of its own, so we ask for each tool's, by its rule.
+        """
         given = dict(answers)
         for recorder, call in self._calls_of_all_agents():
             if call.pending and call.pending.id in given:
+                recorder.redact = redactor_of(recorder.log.rule_for(call.request))
                 recorder.answer(call, call.pending, given[call.pending.id])
 
     def _calls_of_all_agents(self) -> Iterator[tuple["Recorder", TrackedCall]]:
         for log, publish, call in subagents.walk(self.log, self.publish):
-            yield Recorder(log, log.latest.id, publish, self._output_limit), call
+            yield Recorder(log, log.latest.id, publish, self._output_limit, self.redact), call
 
     def close_reply(self, reason: EndReason) -> None:
         """Append the reply's last record. Unless it parks, its calls must have their results."""
@@ -103,19 +132,13 @@ class Recorder:
         self.add_user_text(text)
         self.publish(events.Steered(text, reply_id=self.reply_id))
 
-    def add_attempt(self, usage: Usage, finish_reason: str, response: Message | None) -> None:
-        """`response` is None if another attempt follows, or if this one failed with no output."""
-        self.log.append(Spent(usage))
-        self.finish_reason = finish_reason
-        if response is not None:
-            self.add_response(response)
-        self.publish(
-            events.UsageReported(usage, finish_reason, reply_id=self.reply_id),
-            *(
-                events.ToolRequested(c.request, reply_id=self.reply_id)
-                for c in self.log.latest_calls
-            ),
-        )
+    def add_attempt(self, report: events.UsageReported, response: Message | None) -> None:
+        """`response` is None if there is none yet, as when another attempt or a review follows."""
+        self.log.append(Spent(report.usage))
+        if response is None:
+            self.publish(report)
+        else:
+            self.add_response(response, report)
 
     def withhold(self, suspects: Suspects) -> None:
         """The provider has taken a request without these files, so they stay out from now on."""
@@ -129,9 +152,11 @@ class Recorder:
                 )
             )
 
-    def add_response(self, response: Message) -> None:
+    def add_response(self, response: Message, *first: events.Event) -> None:
         self.log.append(Said(response))
         self.text = answer_in(response)
+        calls = (call.request for call in self.log.latest_calls)
+        self.publish(*first, *(events.ToolRequested(c, reply_id=self.reply_id) for c in calls))
 
     # Calls
 
@@ -159,6 +184,8 @@ class Recorder:
             case Approve():
                 if answer.remember and pending.rule:
                     self.log.append(Allowed(pending.rule))
+                if (arguments := edited_arguments(call.request, answer)) is not None:
+                    self.log.append(Edited(call.id, arguments))
                 self.log.append(Stepped(call.id, CallStep.APPROVE))
             case Deny():
                 text = f"The user denied this call. It did not run. {answer.reason}"
@@ -183,7 +210,9 @@ class Recorder:
         self, call: TrackedCall, status: ToolStatus, output: object, *, clip: bool = True
     ) -> None:
         """Finish a call with what its tool returned, or with a text that says why it did not."""
-        self._finish(call, make_result(call, status, output, self._output_limit if clip else None))
+        limit = self._output_limit if clip else None
+        redact = functools.partial(self.redact, call.request) if self.redact else None
+        self._finish(call, make_result(call, status, output, limit, redact))
 
     def stop_call(self, call: TrackedCall) -> None:
         """Finish a call that no task is running, with the result that its state calls for."""
@@ -195,7 +224,10 @@ class Recorder:
                 self.stop_call(call)
 
     def _finish(self, call: TrackedCall, result: ToolResult) -> None:
+        own_output = result.output
         subagent_events, result = subagents.close(self.log, call, result, self._output_limit)
+        if self.redact and result.output != own_output:
+            result = attrs.evolve(result, output=self.redact(call.request, result.output))
         self.log.append(Finished(result))
         self.publish(
             *subagent_events, events.ToolFinished(call.request, result, reply_id=self.reply_id)

@@ -1,6 +1,6 @@
 """Records: the facts that a conversation is made of.
 
-Their names and fields are the stored format, which docs/storing.md describes.
+Their names, in lower case, and their fields are the stored format, which docs/storing.md describes.
 """
 
 from typing import TypeAlias
@@ -43,6 +43,14 @@ class Stepped:
 
 
 @attrs.frozen
+class Edited:
+    """A call that waits for approval is to run with these arguments, in place of the model's."""
+
+    call_id: str
+    arguments: str
+
+
+@attrs.frozen
 class Finished:
     """A call got its result."""
 
@@ -65,6 +73,13 @@ class Withheld:
 
 
 @attrs.frozen
+class Rewound:
+    """This message and all after it are no longer shown to people, or sent to the model."""
+
+    message_id: str
+
+
+@attrs.frozen
 class Closed:
     """A reply ended, or parked."""
 
@@ -72,7 +87,9 @@ class Closed:
     reason: EndReason
 
 
-Plain: TypeAlias = Opened | Said | Spent | Stepped | Finished | Allowed | Withheld | Closed
+Plain: TypeAlias = (
+    Opened | Said | Spent | Stepped | Edited | Finished | Allowed | Withheld | Rewound | Closed
+)
 
 
 @attrs.frozen
@@ -84,3 +101,17 @@ class Nested:
 
 
 Record: TypeAlias = Plain | Nested
+
+
+def lowest_version(record: Record) -> int:
+    """The first version of the format that has this record, with all the fields that it uses."""
+    match record:
+        case Nested():
+            return lowest_version(record.record)
+        case Spent():
+            return 1 if record.usage.cost is None else 2
+        case Said():
+            return 2 if record.message.id else 1
+        case Opened() | Stepped() | Finished() | Allowed() | Closed():
+            return 1
+    return 2

@@ -27,6 +27,7 @@ _BUILT_IN = frozenset({type(None), bool, int, float, str, list, tuple, set, froz
 _ADDRESS = re.compile(r"<[^<>]{1,200} at 0x[0-9a-fA-F]{4,}")
 # How reprs mark what they leave out: "[0, 1, ..., 9]", "[9 rows x 9 columns]" and the like.
 _ELISION = re.compile(r"[,\[] ?\.\.\.|\d \.\.\.|\.\.\.[,)\]]|\d rows x \d")
+_ESCAPED = re.compile(r"""["'\\\x00-\x1f]""")
 _NOT_TEXT = re.compile("[\ufffd\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _FILE_SIGNATURES = (
     b"\x89PNG",
@@ -51,8 +52,9 @@ class Renderer:
         not_run: What each value is that stands for work yet to be done, such as "coroutine".
     """
 
-    def __init__(self, limit: int | None) -> None:
-        """`limit` is the number of bytes that the text will be clipped to."""
+    def __init__(self, limit: int | None, redact: Callable[[str], str] | None) -> None:
+        """The caller will pass the text to `redact`, and then clip it to `limit` bytes."""
+        self._redact = redact
         self._max_cells = MAX_ITEMS if limit is None else min(max(limit, 1000), MAX_ITEMS)
         self.attachments: list[Attachment] = []
         self.not_run: list[str] = []
@@ -80,8 +82,10 @@ class Renderer:
 
     def _convert(self, value: Any) -> Any:
         kind = type(value)
-        if kind in (str, int, bool, _Note) or value is None:
+        if kind in (int, bool, _Note) or value is None:
             return value
+        if kind is str:
+            return self._string(value)
         if isinstance(value, float):
             return _number(value)
         if id(value) in self._path:
@@ -108,9 +112,9 @@ class Renderer:
         if isinstance(value, enum.Enum):
             return self._convert(value.value)
         if isinstance(value, str | int):
-            return str.__str__(value) if isinstance(value, str) else int(value)
+            return self._string(str.__str__(value)) if isinstance(value, str) else int(value)
         if isinstance(value, bytes | bytearray | memoryview):
-            return _decoded(bytes(value))
+            return self._string(_decoded(bytes(value)))
         if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values.
             return None
         if isinstance(value, datetime.date | datetime.time):
@@ -123,6 +127,13 @@ class Renderer:
             if (simpler := simplify(value)) is not NotImplemented:
                 return self._convert(simpler)
         return self._convert_unknown(value)
+
+    def _string(self, text: str) -> str:
+        """A secret with a quote or a line break in it is spelled otherwise inside JSON."""
+        if self._redact and _ESCAPED.search(text) and (redacted := self._redact(text)) != text:
+            self._all_built_in = False  # So the value's own repr will not do.
+            return redacted
+        return text
 
     def _key(self, key: object) -> str:
         converted = self._convert(key)
@@ -198,7 +209,7 @@ class Renderer:
         if prints_itself(value) or not is_collection:
             text = str(value)
             if not _ADDRESS.search(text) and not _ELISION.search(text):
-                return text
+                return self._string(text)
         if not is_collection:
             return _cannot_show(value, "it has no whole form in JSON or in text")
         if len(value) > MAX_ITEMS:

@@ -2,9 +2,9 @@
 
 import attrs
 
+from .. import events
 from .._data.messages import Message, Part, ToolCall
 from .._data.model import PAUSE
-from .._data.usage import Usage
 from .recorder import Recorder
 
 
@@ -15,40 +15,67 @@ class Response:
     its output replaces the failed one's. After a pause, the provider is sent its own output so far,
     and adds to it. Either way, the log gets at most one message.
 
+    If the response `needs_review`, then none of its text reaches the log but through `accept`.
+
     Attributes:
         message: That message, once it is in the log.
         is_paused: Whether the provider has paused, and has yet to finish.
         paused_parts: Its output up to the latest pause. There may be none.
     """
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, *, needs_review: bool = False) -> None:
         self.message: Message | None = None
         self.is_paused = False
         self.paused_parts: tuple[Part, ...] = ()
         self._recorder = recorder
-        # What we record as a cut response if the reply stops before the next attempt begins.
+        self._needs_review = needs_review
+        # What we record as a cut response if the reply stops before we have a better one.
         self._held_back: Message | None = None
+
+    @property
+    def id(self) -> str:
+        return self._recorder.log.next_message_id("assistant")
 
     @property
     def has_calls(self) -> bool:
         return self.message is not None and _has_calls(self.message)
 
     def add_attempt(
-        self, output: Message, usage: Usage, finish_reason: str, *, will_retry: bool
+        self, output: Message, report: events.UsageReported, *, will_retry: bool
     ) -> None:
         if self.paused_parts:
             output = attrs.evolve(output, parts=self.paused_parts + output.parts)
         if not will_retry:
-            self.is_paused = finish_reason == PAUSE and not _has_calls(output)
+            self.is_paused = report.finish_reason == PAUSE and not _has_calls(output)
             self.paused_parts = output.parts if self.is_paused else ()
 
-        if finish_reason == "error" and not output.parts:
+        if report.finish_reason == "error" and not output.parts:
             pass  # The request failed outright, so there is no response to speak of.
-        elif will_retry or self.is_paused:
-            self._held_back = attrs.evolve(output, incomplete=True)
+        elif will_retry or self.is_paused or self._needs_review:
+            self._held_back = output
         else:
             self.message = output
-        self._recorder.add_attempt(usage, finish_reason, self.message)
+        self._recorder.finish_reason = report.finish_reason
+        self._recorder.add_attempt(report, self.message)
+
+    @property
+    def to_review(self) -> Message | None:
+        """The complete response, if it waits for `accept` or `void`."""
+        held = self._held_back
+        if held is None or held.incomplete or self.is_paused:
+            return None
+        return attrs.evolve(held, id=self.id)
+
+    def accept(self) -> None:
+        assert self._held_back is not None
+        self.message, self._held_back = self._held_back, None
+        self._recorder.add_response(self.message)
+
+    def void(self) -> None:
+        """Forget all output so far, and tell the readers, who have seen it."""
+        self._held_back, self.is_paused, self.paused_parts = None, False, ()
+        self._recorder.text = ""
+        self._recorder.publish(events.ResponseVoided(self.id, reply_id=self._recorder.reply_id))
 
     def drop_held_back(self) -> None:
         """The next attempt is about to begin, and its output will stand for the earlier ones'."""
@@ -56,9 +83,14 @@ class Response:
 
     def keep_held_back(self) -> None:
         """No further attempt will come, so record the output so far as a cut response."""
-        if self._held_back is not None:
-            self.message, self._held_back = self._held_back, None
-            self._recorder.add_response(self.message)
+        if self._held_back is None:
+            return
+        parts, self._held_back = self._held_back.parts, None
+        if self._needs_review and parts:
+            self.void()
+            parts = ()
+        self.message = Message("assistant", parts, incomplete=True)
+        self._recorder.add_response(self.message)
 
 
 def _has_calls(message: Message) -> bool:

@@ -1,6 +1,15 @@
 """From what a tool returned to what the model is told."""
 
-from .._data.messages import Attachment, ToolResult, ToolStatus, is_text, text_of
+from collections.abc import Callable
+
+from .._data.messages import (
+    Attachment,
+    ToolResult,
+    ToolStatus,
+    is_text,
+    stored_attachment,
+    text_of,
+)
 from .._text import clean, clip, size
 from .call_states import MAY_HAVE_HAD_EFFECTS, STARTED, TrackedCall
 
@@ -11,14 +20,21 @@ MAX_FILE_BYTES = 20 * 1024 * 1024
 
 
 def make_result(
-    call: TrackedCall, status: ToolStatus, value: object, limit: int | None
+    call: TrackedCall,
+    status: ToolStatus,
+    value: object,
+    limit: int | None,
+    redact: Callable[[str], str] | None,
 ) -> ToolResult:
-    """`limit` is for all that reaches the model as text, in bytes."""
+    """`limit` is for all that reaches the model as text, in bytes.
+
+    We redact before we clip, because a secret that is cut in two would not be recognised.
+    """
     attachments: tuple[Attachment, ...] = ()
     if type(value) is str:
-        output = value
+        output = redact(value) if redact else value
     else:
-        output, attachments, not_run = _render(value, limit)
+        output, attachments, not_run = _render(value, limit, redact)
         if not_run:
             status, attachments = ToolStatus.ERROR, ()
             output = (
@@ -34,10 +50,12 @@ def make_result(
     return ToolResult(call.id, status, output, attachments=attachments, started=started)
 
 
-def _render(value: object, limit: int | None) -> tuple[str, tuple[Attachment, ...], list[str]]:
+def _render(
+    value: object, limit: int | None, redact: Callable[[str], str] | None
+) -> tuple[str, tuple[Attachment, ...], list[str]]:
     from .rendering import Renderer  # Many programs' tools return only text.
 
-    renderer = Renderer(limit)
+    renderer = Renderer(limit, redact)
     items = value if type(value) in (list, tuple) and isinstance(value, list | tuple) else [value]
     if any(isinstance(item, Attachment) for item in items):
         # A list with attachments in it is a sequence of parts, not a JSON array.
@@ -50,7 +68,17 @@ def _render(value: object, limit: int | None) -> tuple[str, tuple[Attachment, ..
         output = "\n".join(texts)
     else:
         output = renderer.render(value)
-    return output, tuple(renderer.attachments), renderer.not_run
+    files = renderer.attachments
+    if redact:
+        output, files = redact(output), [_redacted(file, redact) for file in files]
+    return output, tuple(files), renderer.not_run
+
+
+def _redacted(file: Attachment, redact: Callable[[str], str]) -> Attachment:
+    data, name = file.data, file.name and redact(file.name)
+    if is_text(file):
+        data = redact(data.decode(errors="replace")).encode() or b"\n"
+    return stored_attachment(data, file.media_type, name, file.provider_data)
 
 
 def _without_excess_files(

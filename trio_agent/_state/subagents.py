@@ -108,10 +108,10 @@ def walk(log: Log, publish: Publish) -> Iterator[tuple[Log, Publish, TrackedCall
 
 def pending(log: Log) -> tuple[Pending, ...]:
     """The calls in the whole tree that wait for an answer."""
-    return tuple(call.pending for _, _, call in walk(log, _ignore) if call.pending)
+    return tuple(call.pending for _, _, call in walk(log, ignore_events) if call.pending)
 
 
-def _ignore(*events: Event) -> None:
+def ignore_events(*events: Event) -> None:
     pass
 
 

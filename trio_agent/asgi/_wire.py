@@ -34,7 +34,8 @@ def error_code(error: BaseException) -> str:
 
 
 def _event(event: events.Event) -> dict[str, Any]:
-    fields = attrs.asdict(event, recurse=False)
+    # The fields that comparisons ignore are details for the operator, such as an attempt's error.
+    fields = attrs.asdict(event, recurse=False, filter=lambda field, _: bool(field.eq))
     return {"type": _snake_case(type(event).__name__)} | {k: _value(v) for k, v in fields.items()}
 
 
@@ -62,7 +63,9 @@ def _value(value: object) -> object:
                 "rule": value.rule,
             }
         case Usage():
-            return {**attrs.asdict(value), "total_tokens": value.total_tokens}
+            counts = attrs.asdict(value, filter=attrs.filters.exclude("cost"))
+            cost = {} if value.cost is None else {"cost": f"{value.cost:f}"}
+            return {**counts, "total_tokens": value.total_tokens, **cost}
         case BaseException():
             return error_code(value)
     return value

@@ -2,6 +2,7 @@
 
 from .._data.model import BlockEnd, Call, Counts, Emit, Finish, Model, Reasoning, Request, Text
 from .._names import publish as _publish
+from ._importing import from_openai
 from ._providers import Anthropic, OpenAIChat, OpenAIResponses
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Reasoning",
     "Request",
     "Text",
+    "from_openai",
 ]
 
 _publish(globals())

@@ -11,6 +11,7 @@ import httpx
 class Server:
     """A server, as it treats one model. The defaults suit one that we do not know, such as vLLM."""
 
+    provider: str | None = None  # Its name in OpenTelemetry's conventions, where it has one there.
     path: str = ""  # Used when the base URL has none, or only its beginning.
     key_variables: tuple[str, ...] = ()  # By default, that of the protocol.
     needs_key: bool = False
@@ -37,22 +38,27 @@ class Server:
     efforts: tuple[str, ...] | None = None  # The efforts it takes, rising, if it does not take all.
 
 
-def _hosted(path: str, *key_variables: str, **differences: Any) -> Server:
-    return Server(path=path, key_variables=key_variables, needs_key=True, **differences)
+def _hosted(provider: str, path: str, *key_variables: str, **differences: Any) -> Server:
+    return Server(
+        provider=provider, path=path, key_variables=key_variables, needs_key=True, **differences
+    )
 
 
 _OPENAI = _hosted(
+    "openai",
     "/v1",
     "OPENAI_API_KEY",
     max_tokens_field="max_completion_tokens",
     strict_roles=False,
     schema_with_tools=True,
 )
-_AZURE = attrs.evolve(_OPENAI, path="/openai/v1", key_variables=("AZURE_OPENAI_API_KEY",))
+_AZURE = attrs.evolve(
+    _OPENAI, provider="azure.ai.openai", path="/openai/v1", key_variables=("AZURE_OPENAI_API_KEY",)
+)
 _FOUNDRY = attrs.evolve(
     _AZURE, key_variables=("AZURE_OPENAI_API_KEY", "OPENAI_API_KEY"), openai_only=True
 )
-_OLLAMA = Server(path="/v1", key_variables=("OLLAMA_API_KEY",), pdf_part=None)
+_OLLAMA = Server(provider="ollama", path="/v1", key_variables=("OLLAMA_API_KEY",), pdf_part=None)
 _MISTRAL_ID = r"[A-Za-z0-9]{9}"
 
 # By host, by domain (with a leading dot), or by port.
@@ -64,8 +70,9 @@ SERVERS: dict[str | int, Server] = {
     ".cognitiveservices.azure.com": _FOUNDRY,
     ".api.cognitive.microsoft.com": _FOUNDRY,
     ".openai.azure.us": _FOUNDRY,
-    "api.anthropic.com": _hosted("/v1", "ANTHROPIC_API_KEY", schema_with_tools=True),
+    "api.anthropic.com": _hosted("anthropic", "/v1", "ANTHROPIC_API_KEY", schema_with_tools=True),
     "api.deepseek.com": _hosted(
+        "deepseek",
         "",
         "DEEPSEEK_API_KEY",
         strict_roles=False,
@@ -75,11 +82,16 @@ SERVERS: dict[str | int, Server] = {
         pdf_part=None,
         binds_thinking=False,
     ),
-    "openrouter.ai": _hosted("/api/v1", "OPENROUTER_API_KEY"),
+    "openrouter.ai": _hosted("openrouter", "/api/v1", "OPENROUTER_API_KEY"),
     "api.groq.com": _hosted(
-        "/openai/v1", "GROQ_API_KEY", max_tokens_field="max_completion_tokens", pdf_part=None
+        "groq",
+        "/openai/v1",
+        "GROQ_API_KEY",
+        max_tokens_field="max_completion_tokens",
+        pdf_part=None,
     ),
     "api.mistral.ai": _hosted(
+        "mistral_ai",
         "/v1",
         "MISTRAL_API_KEY",
         strict_roles=True,
@@ -88,6 +100,7 @@ SERVERS: dict[str | int, Server] = {
         pdf_part="document_url",
     ),
     "generativelanguage.googleapis.com": _hosted(
+        "gcp.gemini",
         "/v1beta/openai",
         "GEMINI_API_KEY",
         "GOOGLE_API_KEY",

@@ -8,13 +8,15 @@ from .. import Conversation, EndReason, ReplyResult, ToolCall, ToolStatus, Usage
 from .. import events as e
 from ._scripted import history_fault
 
-# Whether a call with this status has started, where the status alone tells.
+# Whether a call with this status has started, where the status alone tells. An "ok" does not,
+# because a hook may answer for the tool.
 _STARTED = {
-    ToolStatus.OK: True,
     ToolStatus.TIMED_OUT: True,
     ToolStatus.DENIED: False,
     ToolStatus.CANCELLED: False,
 }
+_IN_AN_ATTEMPT = (e.TextDelta, e.ReasoningDelta, e.ToolCallDelta)
+_AFTER_AN_ATTEMPT = (e.ToolRequested, e.Retrying, e.RequestStarted, e.ReplyEnded)
 
 
 def check_promises(
@@ -63,11 +65,10 @@ def _block_faults(block: list[e.Event]) -> Iterator[str]:
         yield "P5: ReplyEnded came twice, or for a reply that never started"
     streaming = False
     for event in block:
-        if isinstance(event, e.TextDelta | e.ReasoningDelta | e.UsageReported):
-            streaming = not isinstance(event, e.UsageReported)
-        elif streaming and isinstance(event, e.ToolRequested | e.Retrying | e.ReplyEnded):
+        if streaming and isinstance(event, _AFTER_AN_ATTEMPT):
             yield "P4: a model attempt ended without UsageReported"
-            streaming = False
+        if isinstance(event, (*_IN_AN_ATTEMPT, *_AFTER_AN_ATTEMPT, e.UsageReported)):
+            streaming = isinstance(event, _IN_AN_ATTEMPT)
 
 
 def _call_faults(seen: list[e.Event], conversation: Conversation) -> Iterator[str]:

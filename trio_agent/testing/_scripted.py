@@ -51,10 +51,15 @@ class ScriptedModel:
     """Answers each request with the next `Turn`, and refuses a history that a provider would.
 
     Attributes:
+        name: What events and prices know it by.
         requests: What it has been asked.
     """
 
-    def __init__(self, turns: Iterable[Turn]) -> None:
+    name = "scripted"
+
+    def __init__(self, turns: Iterable[Turn], *, name: str | None = None) -> None:
+        if name is not None:
+            self.name = name
         self._turns = iter(turns)
         self._has_paused = False
         self.requests: list[Request] = []
@@ -85,9 +90,7 @@ class ScriptedModel:
             chunk = Call(index=index, id=call.id, name=call.name, arguments=call.arguments)
             await emit(chunk, BlockEnd(call.provider_data))
         if turn.usage is not None:
-            await emit(
-                Counts(**attrs.asdict(turn.usage, filter=attrs.filters.exclude("estimated")))
-            )
+            await emit(Counts(**{key: getattr(turn.usage, key) for key in attrs.fields_dict(Counts)}))
         if turn.error is not None:
             raise turn.error
         if turn.hang:

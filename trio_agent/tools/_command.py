@@ -146,7 +146,9 @@ class _Command:
     def __init__(self, limit: int | None, *, progress: bool, remarks: bool = False) -> None:
         self._limit = limit
         self._remarks = remarks
-        self._call = current_call.get() if progress else None
+        call = current_call.get()
+        self._call = call if progress else None
+        self._whole_lines = call is not None and call.is_redacted
         self._output = Excerpt(limit)
         self._size = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -180,7 +182,8 @@ class _Command:
         # the full size.
         if truncated:
             self._remark(f"It printed about {self._size} bytes in all.")
-        return CommandResult(exit_code=exit_code, output=str(self._output), truncated=truncated)
+        output = self._output.within(self._limit, whole_lines=self._whole_lines)
+        return CommandResult(exit_code=exit_code, output=output, truncated=truncated)
 
     async def _terminate(self) -> None:
         self._child.session.terminate()

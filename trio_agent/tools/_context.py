@@ -21,6 +21,10 @@ class Host(Protocol):
     @property
     def annotations(self) -> Mapping[str, Any]: ...
 
+    @property
+    def is_redacted(self) -> bool:
+        """Whether a hook looks for secrets in the call's text, which must then not be cut apart."""
+
     def report(self, text: str) -> None:
         """Add to the call's progress. Does nothing once the call has its result."""
 

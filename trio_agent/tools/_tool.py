@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -46,7 +46,7 @@ class Body(NamedTuple):
     handler: Callable[[ToolContext[Any]], Any] | None = None  # Calls it, given the context.
     blocks: bool = False  # It is a plain function.
     structure: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    can_resume: bool = False  # The handler can go on with a call that it suspended.
+    subagent: Any = None  # The agent that the handler runs. Its call can be suspended and resumed.
 
     def parse(self, arguments: str) -> dict[str, Any]:
         """The call's arguments, or a `ToolError` that tells the model what to mend."""
@@ -166,12 +166,29 @@ class Tool(ToolSpec):
         )
 
 
+def as_tools(tools: Iterable[Tool | Callable[..., Any]]) -> tuple[Tool, ...]:
+    """The tools of an agent or a round, given as tools or as bare functions."""
+    if not isinstance(tools, Iterable) or isinstance(tools, str):
+        raise UsageError(f"tools must be a list of tools or functions, not {tools!r}")
+    by_name: dict[str, Tool] = {}
+    for given in tools:
+        made = given if isinstance(given, Tool) else tool(given)
+        if isinstance(made, MethodTool):
+            raise UsageError(
+                f"tool {made.name!r} is a method: take it from an object, not its class"
+            )
+        if made.name in by_name:
+            raise UsageError(f"two tools are named {made.name!r}")
+        by_name[made.name] = made
+    return tuple(by_name.values())
+
+
 def body_of(tool: Tool) -> Body:
     """For the rest of the library. As an attribute, this would be a public name."""
     return tool._body  # noqa: SLF001
 
 
-def size_of(tool: Tool) -> int:
+def size_of_tool(tool: Tool) -> int:
     """About how many bytes the tool adds to a request."""
     return tool._size  # noqa: SLF001
 

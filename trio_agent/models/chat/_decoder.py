@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from ..._data.model import CUT_SHORT, Call, Counts, Reasoning, Text
+from ..._data.model import CUT_SHORT, Call, Counts, LateTextEnd, Reasoning, Text
 from .. import _failures
 from .._decoding import Decoder, count, string
 from .._options import Sent
@@ -15,7 +15,6 @@ from ._think_tags import ThinkTags
 
 _ORDINARY = frozenset({"role", "content", "tool_calls"})  # The fields of most deltas.
 _WRITTEN = ("content", "refusal", "reasoning", "reasoning_content", "reasoning_details")
-_MAX_HELD = 64 * 1024  # The characters of calls that may wait for citations.
 
 
 @attrs.define(eq=False)
@@ -49,10 +48,8 @@ class ChatDecoder(Decoder):
         self._finish_reason = ""
         self._has_events = self._has_choices = False
         self._refused = self._has_text = False
-        # Citations may come after the calls, and can be put on the text only while its block is
-        # open. A call's first chunk would end that block, so the calls that follow text wait here.
-        self._held_calls: list[Call] | None = None
-        self._held_size = 0
+        # Calls have followed text, whose citations may be yet to come.
+        self._text_awaits_citations = False
         self._tags = ThinkTags()
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
@@ -89,7 +86,7 @@ class ChatDecoder(Decoder):
             self._usage(usage)
 
     def _delta(self, delta: dict[str, Any]) -> None:
-        if self._held_calls is not None and any(map(delta.get, _WRITTEN)):
+        if self._text_awaits_citations and any(map(delta.get, _WRITTEN)):
             self.release()
         ordinary = _ORDINARY.issuperset(delta)
         if not ordinary:
@@ -125,22 +122,11 @@ class ChatDecoder(Decoder):
         self._has_text |= any(isinstance(each, Text) and each.text.strip() for each in chunks)
         self.chunks += chunks
 
-    def _call(self, chunk: Call) -> None:
-        if self._held_calls is None:
-            self.chunks.append(chunk)
-            return
-        self.progressed = True
-        self._held_calls.append(chunk)
-        self._held_size += len(chunk.id) + len(chunk.name) + len(chunk.arguments) + 1
-        if self._held_size > _MAX_HELD:  # The bounds on a response apply only to what is passed on.
-            self.release()
-
     def release(self) -> None:
-        if self._held_calls is not None:
-            calls, self._held_calls = self._held_calls, None
+        if self._text_awaits_citations:
+            self._text_awaits_citations = False
             if cited := self._take_citations():
-                self.chunks.append(self.block_end(cited))
-            self.chunks += calls
+                self.chunks.append(LateTextEnd(self.block_end(cited).provider_data))
 
     def _content_part(self, part: dict[str, Any]) -> None:
         if part.get("type") == "text":
@@ -196,14 +182,16 @@ class ChatDecoder(Decoder):
                 call = _Call(len(self._calls))
                 self._write(self._tags.flush())
                 if not self._calls and self._has_text:
-                    self._held_calls = []
+                    self._text_awaits_citations = True
                 self._calls.append(call)
                 if self._early_signature:
                     self._sign(call, self._early_signature)
             if is_new or arguments or (call_id and not call.id) or (name and not call.name):
                 call.id, call.name = call.id or call_id, call.name or name
                 call.unscanned.append(arguments)
-                self._call(Call(index=call.index, id=call.id, name=call.name, arguments=arguments))
+                self.chunks.append(
+                    Call(index=call.index, id=call.id, name=call.name, arguments=arguments)
+                )
             if stripped := arguments.rstrip():
                 call.closed, call.named_again = stripped[-1] == "}", False
             else:

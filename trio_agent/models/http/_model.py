@@ -90,6 +90,8 @@ class HTTPModel:
         if url_from_environment or not server.key_variables:
             variables = (*server.key_variables, f"{self._variables}_API_KEY")
             server = attrs.evolve(server, key_variables=variables)
+        # We know no more of another server than whose protocol it speaks.
+        self.provider = server.provider or self._variables.lower()
         self._url = base.copy_with(path=self._path(base, server), userinfo=b"")
 
         self._key_function = api_key if callable(api_key) else None

@@ -1,0 +1,57 @@
+"""Moving a conversation from memory into a store."""
+
+import trio
+
+from .._cancel import cleanup_scope
+from .._state.answering import new_reply_id
+from ..errors import StoreError, UsageError
+from .owner import Owner
+from .storage import RecordStorage
+
+
+class _Saving:
+    """Stands as the conversation's active reply, so that no real one begins while we write."""
+
+    has_opened = False
+
+    def __init__(self) -> None:
+        self.id = new_reply_id()
+        self.ended = trio.Event()
+
+    def interrupt(self) -> None:
+        """The Stop button is for replies. It waits for us, and then looks again."""
+
+    async def wait_ended(self) -> None:
+        await self.ended.wait()
+
+
+async def save(owner: Owner, store: RecordStorage) -> None:
+    """Write the conversation, which from then on is stored as it grows.
+
+    If the write fails or is cancelled, nobody knows whether it happened. So the conversation
+    belongs to the store from just before it, and the next `save` or reply finishes the job.
+    """
+    if owner.is_stored and not owner.is_stored_in(store):
+        raise UsageError(
+            f"conversation {owner.id!r} belongs to another store: save a fork() of it instead"
+        )
+    owner.occupy(saving := _Saving())
+    try:
+        lease = await store.acquire(owner.id, saving.id)
+        try:
+            if owner.is_stored:
+                await owner.catch_up(saving)
+            elif await store.read(owner.id, 0):
+                raise StoreError(
+                    f"the store already has a conversation with the id {owner.id!r}:"
+                    " delete that, or save a fork() with another id"
+                )
+            owner.belong_to(store)
+            if owner.has_unsaved:
+                await owner.save(lease)
+        finally:
+            with cleanup_scope():
+                await lease.release()
+    finally:
+        owner.free()
+        saving.ended.set()

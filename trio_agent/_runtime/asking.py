@@ -1,0 +1,177 @@
+"""Getting one response from the model, however many attempts that takes.
+
+Each attempt has a round of its own from the hooks. Another attempt follows in these cases:
+
+- The model failed, and `Retries` has it, or a fallback, try again.
+- The provider refused the request, and a file may be to blame (`_state.withholding`).
+- The provider paused, and will go on if it is sent its own output.
+- A `review` hook has sent the response back.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+import trio
+
+from .. import events
+from .._cancel import launch_gate, without_cancelled
+from .._data.messages import Message, TextPart
+from .._data.model import Request
+from .._logging import logger
+from .._state.response import Response
+from .._state.sending import size_of
+from .._state.withholding import Suspects, without
+from .._text import size
+from ..errors import ModelError, Rejected
+from ..tools._tool import size_of_tool
+from .attempt import Attempt, Question, announce
+from .context import ReplyContext
+from .retries import Retries
+from .round import Round
+
+
+class Retry(NamedTuple):
+    error: ModelError
+    delay: float = 0.0
+
+
+class Asking:
+    """Owns one response until it is in the log, and what its attempts have shown so far."""
+
+    def __init__(self, context: ReplyContext, rejections: Iterator[int]) -> None:
+        """`rejections` counts, from 1, the responses that reviews have refused in this reply."""
+        settings = context.settings
+        self.response = Response(context.recorder, needs_review=bool(context.hooks.reviews))
+        self._context = context
+        self._rejections = rejections
+        self._retries = Retries(settings.fallbacks, settings.retries)
+        self._suspects = Suspects()
+        self._complaints: list[Message] = []  # What the model is told of rejected responses.
+
+    async def run(self) -> Round:
+        """Make attempts until the response is in the log, or raise. Returns its round."""
+        context, response, recorder = self._context, self.response, self._context.recorder
+        failures = extra_rounds = 0
+        try:
+            round, question = await self._prepare()
+            while True:
+                retry = await self._attempt(question) or await self._review(round)
+                context.budget.enforce()
+                await launch_gate()  # Also in case the model swallowed a Cancelled, and returned.
+                if retry is None and not response.is_paused:
+                    return round
+                if retry is None or isinstance(retry.error, Rejected):
+                    extra_rounds += 1  # Otherwise there could be no end of pauses or rejections.
+                    context.stop.enforce_limit("rounds", round.number + extra_rounds)
+                    await launch_gate()
+                if retry is not None:
+                    failures += 1
+                    recorder.publish(
+                        events.Retrying(
+                            failures, retry.delay, retry.error, reply_id=recorder.reply_id
+                        )
+                    )
+                    await trio.sleep(retry.delay)
+                if response.is_paused:  # The provider goes on with the request that it paused.
+                    question = self._continuation(round, question)
+                else:
+                    round, question = await self._prepare()
+        finally:
+            response.keep_held_back()
+
+    async def _prepare(self) -> tuple[Round, Question]:
+        context, log = self._context, self._context.recorder.log
+        await context.owner.wait_saved()
+        await launch_gate()
+        if context.steering:
+            self.response.drop_held_back()  # Or it could end up behind the user's new words.
+            while context.steering:
+                context.recorder.add_steering(context.steering.pop(0))
+            await launch_gate()  # An observer of those messages may have stopped the reply.
+
+        messages = (*log.history.for_models, *self._complaints)
+        round = await context.hooks.prepare(context.make_round(log.latest.rounds + 1, messages))
+        if (model := self._retries.choose(round.model)) is not round.model:
+            round = attrs.evolve(round, model=model)
+        if self._suspects.guess:
+            left = tuple(without(round.messages, self._suspects.guess))
+            round = attrs.evolve(round, messages=left)
+
+        request = Request(
+            messages=round.messages,
+            instructions=round.instructions,
+            tools=round.tools,
+            max_output_tokens=context.settings.max_output_tokens,
+            output_schema=context.output_schema,
+        )
+        total = size(round.instructions or "") + sum(map(size_of_tool, round.tools))
+        # Adding up the whole history would make a round cost more than it adds.
+        total += (
+            log.history.size if round.messages is messages else sum(map(size_of, round.messages))
+        )
+        return round, Question(model, request, total, self.response.id, round.number == 1)
+
+    def _continuation(self, round: Round, question: Question) -> Question:
+        parts = self.response.paused_parts
+        messages = (*round.messages, Message("assistant", parts)) if parts else round.messages
+        return question._replace(request=attrs.evolve(question.request, messages=messages))
+
+    async def _attempt(self, question: Question) -> Retry | None:
+        """Raises if the attempt fails, and no other is to follow."""
+        context, response, place = self._context, self.response, self._retries.place
+        await announce(context, question)
+        response.drop_held_back()
+        attempt, retry = Attempt(context, question), None
+        try:
+            await attempt.stream()
+            retry = self._retry_after(attempt, question)
+        finally:
+            if self._suspects.guess and attempt.has_output:
+                self._withhold()
+            response.add_attempt(*attempt.account(), will_retry=retry is not None)
+        if attempt.error is not None and retry is None:
+            raise attempt.error
+        # Only the model that paused a response can go on with it, and only for the same request.
+        if response.is_paused and retry and (self._retries.place != place or self._suspects.guess):
+            response.void()
+        return retry
+
+    def _retry_after(self, attempt: Attempt, question: Question) -> Retry | None:
+        error = attempt.error
+        if not isinstance(error, ModelError):
+            return None
+        if (delay := self._retries.delay_after(error, question.model)) is not None:
+            return Retry(error, delay)
+        if not attempt.has_output and self._suspects.guess_again(error, question.request.messages):
+            return Retry(error)
+        return None
+
+    def _withhold(self) -> None:
+        suspects, self._suspects = self._suspects, Suspects()
+        names = ", ".join(file.name or file.media_type for file in suspects.files)
+        logger.warning("The model no longer gets %s, because %s", names, suspects.error)
+        self._context.recorder.withhold(suspects)
+
+    async def _review(self, round: Round) -> Retry | None:
+        """Have the hooks pass a response that waits for them. Raises if they refuse it for good."""
+        if (message := self.response.to_review) is None:
+            return None
+        await launch_gate()
+        try:
+            await self._context.hooks.review(round, message)
+        except Exception as error:
+            self.response.void()
+            refusal = without_cancelled(error)  # The hook may have had a nursery.
+            if not isinstance(refusal, Rejected):
+                raise
+            limit = self._context.settings.limits.corrections
+            if not refusal.retry or (limit is not None and next(self._rejections) > limit):
+                raise refusal from refusal.__cause__
+            text = (
+                f"[Your response was rejected and discarded. Respond anew. Why: {refusal.reason}]"
+            )
+            self._complaints.append(Message("user", (TextPart(text),)))
+            return Retry(refusal)
+        self.response.accept()
+        return None

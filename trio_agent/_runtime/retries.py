@@ -1,0 +1,92 @@
+"""After a failed attempt: which model to try next, and when."""
+
+import random
+from collections.abc import Sequence
+
+import trio
+
+from .._data.model import Model
+from ..errors import ContextOverflow, ModelError, RateLimited
+from .model_notes import edit_notes, read_notes
+
+FIRST_DELAY = 0.5
+LONGEST_DELAY = 8.0
+LONGEST_RETRY_AFTER = 120.0  # Told to wait longer than this, we let the caller decide.
+SHORTEST_REST = 60.0
+LONGEST_REST = 900.0
+
+
+class Retries:
+    """Owns the failures of each model during one response, and so whose turn it is.
+
+    The models are known by their place in the list. The first is the round's own, which a hook may
+    make anew for each attempt, and the fallbacks follow it.
+
+    A model that has not been tried goes first, and at once. When all have failed, each is tried
+    again after its own delay, up to `retries` times.
+    """
+
+    def __init__(self, fallbacks: Sequence[Model], retries: int) -> None:
+        self._fallbacks = fallbacks
+        self._retries = retries
+        self._untried: list[int] = []
+        self._failures: dict[int, int] = {}
+        self._next_try: dict[int, float] = {}  # For those that have failed, and may be tried again.
+        self._began = 0.0
+        self.place: int | None = None
+
+    def choose(self, first: Model) -> Model:
+        """The model for the attempt that is about to begin."""
+        if not self._fallbacks:
+            self.place = 0
+            return first
+        models, self._began = (first, *self._fallbacks), trio.current_time()
+        if self.place is None:
+            places = (at for at, model in enumerate(models) if at == 0 or model is not first)
+            self.place, *self._untried = sorted(
+                places, key=lambda at: read_notes(models[at]).rests_until > self._began
+            )
+        return models[self.place]
+
+    def delay_after(self, error: BaseException | None, model: Model) -> float | None:
+        """How long to wait, now that `model` has ended with `error`. None if we are to give up."""
+        assert self.place is not None
+        if not isinstance(error, ModelError):
+            return None
+        place, now = self.place, trio.current_time()
+        if not (error.retryable or isinstance(error, RateLimited)):
+            # The request itself is at fault. But what one fallback refuses, the next may take.
+            if place == 0 or not self._untried or isinstance(error, ContextOverflow):
+                return None
+        elif self._fallbacks:
+            # Trying a stalled model again costs as long as this attempt did, so it rests that long.
+            rest = max(SHORTEST_REST, error.retry_after or 0, now - self._began)
+            edit_notes(model).rests_until = now + min(rest, LONGEST_REST)
+
+        self._failures[place] = failures = self._failures.get(place, 0) + 1
+        delay = _own_delay(error, failures) if failures <= self._retries else None
+        if delay is None:
+            self._next_try.pop(place, None)
+        else:
+            self._next_try[place] = now + delay
+        if self._untried:
+            self.place = self._untried.pop(0)
+            return 0.0
+        if not self._next_try:
+            return None
+        self.place = min(self._next_try, key=self._next_try.__getitem__)
+        return delay if self.place == place else max(self._next_try[self.place] - now, 0.0)
+
+
+def _own_delay(error: ModelError, failures: int) -> float | None:
+    """How long to wait before the same model is tried again, or None if it is not to be."""
+    if not error.retryable:
+        return None
+    if error.retry_after is not None and error.retry_after > 0:
+        if error.retry_after > LONGEST_RETRY_AFTER:
+            return None
+        # A server tells the same wait to all the replies that hit its limit together. Without some
+        # jitter they would come back together too, and hit it again.
+        return error.retry_after * (1 if error.status is None else random.uniform(1.0, 1.25))
+    backoff: float = min(FIRST_DELAY * 2 ** min(failures - 1, 16), LONGEST_DELAY)
+    return backoff * random.uniform(0.75, 1.0)
