@@ -14,10 +14,10 @@ from trio.lowlevel import Task
 
 from .._cancel import leaves
 from ..errors import UsageError
+from ._internals import seeded
 from ._lockstep import Lockstep, waits_for_io
 from ._plans import Plan, Strike, Window
 from ._race import Race, Trigger, Triggers
-from ._seeding import seeded
 from ._story import Story
 
 Scenario = Callable[[Race], Awaitable[object]]
