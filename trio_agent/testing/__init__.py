@@ -2,9 +2,10 @@
 
 from ._conformance import check_store
 from ._errors import RaceFound, ScenarioError
-from ._explore import Report, explore
+from ._explore import explore
 from ._promises import check_promises
 from ._race import Race
+from ._report import Report
 from ._scripted import ScriptedModel, Turn
 from ._sweep import sweep
 

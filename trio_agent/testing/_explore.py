@@ -1,6 +1,6 @@
 """`explore`: the search for a run that fails."""
 
-import functools
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
@@ -8,33 +8,22 @@ import attrs
 import trio
 
 from ..errors import UsageError
-from ._errors import RaceFound, ScenarioError
-from ._plans import Plan, Strike, Window, choose
+from ._diversion import Diversions, using
+from ._errors import RaceFound, ScenarioError, not_deterministic
+from ._plans import Plan, Schedule, Strike, Window, choose
+from ._report import SCRIPTED_REQUEST, Report, Tally
 from ._run import Run, Scenario
+from ._shrinking import Shrinker
 from ._story import Story
 
 SEEDS = range(5)
 MAX_RUNS = 20_000
 MAX_STEPS = 20_000
+# For each seed. One order of four events in 24 is then missed by one sweep in 5,000.
+SCHEDULES = 40
 
-
-@attrs.frozen(kw_only=True)
-class Report:
-    """What `explore` tried without finding a failure.
-
-    Attributes:
-        runs: How many times the scenario ran.
-        injected: In how many of them a stop struck.
-        exhaustive: Whether every step (and pair of steps) was tried under each seed, or a sample.
-    """
-
-    runs: int
-    injected: int
-    exhaustive: bool
-
-    def __str__(self) -> str:
-        coverage = "all steps tried" if self.exhaustive else "steps sampled"
-        return f"{self.runs} runs, {self.injected} with a stop, {coverage}: no failure"
+# What an exploration replaces in trio and in the standard library, it replaces for all threads.
+_one_at_a_time = threading.RLock()
 
 
 def explore(
@@ -44,6 +33,7 @@ def explore(
     replay: str | None = None,
     max_runs: int = MAX_RUNS,
     max_steps: int = MAX_STEPS,
+    simulate: bool = False,
 ) -> Report:
     """Run `await scenario(race)` again and again, with its stop striking at every step in turn.
 
@@ -56,71 +46,89 @@ def explore(
         replay: From `RaceFound.replay`: make just that run.
         max_runs: The budget for injected stops. A larger space is sampled.
         max_steps: A run that takes more is a livelock.
+        simulate: Play TCP, DNS, threads and the `time` module in memory, and vary their timing
+            and how far a task falls behind. Each seed then gives 40 schedules.
 
     Raises:
-        RaceFound: For the earliest step at which a stop makes the scenario fail or hang.
-        ScenarioError: If the scenario has no trigger, or does not run the same way twice.
+        RaceFound: For the earliest step at which a stop makes the scenario fail or hang. Under
+            simulation, for the simplest failing run that was found.
+        ScenarioError: If the scenario has no trigger and is not simulated, does not run the same
+            way twice, or uses something that is not simulated.
     """
     function = getattr(scenario, "func", scenario)
     name = getattr(function, "__name__", "scenario")
-    search = Search(scenario, lambda token: f'explore({name}, replay="{token}")')
-    return search.run(seeds, replay, max_runs, max_steps)
+    options = ", simulate=True" if simulate else ""
+    search = Search(scenario, lambda token: f'explore({name}{options}, replay="{token}")')
+    return search.run(seeds, replay, max_runs, max_steps, simulate)
 
 
 class Search:
-    """Owns one exploration's counts of runs, and whether it was exhaustive."""
+    """Owns one exploration: its tally of runs, and what it has diverted."""
 
     def __init__(self, scenario: Scenario, replay_line: Callable[[str], str]) -> None:
         if not callable(scenario):
             raise UsageError(f"a scenario is an async function of `race`, not {scenario!r}")
         if trio.lowlevel.in_trio_run():
             raise UsageError("explore() starts trio itself: call it from a plain `def`")
-        self._new_run = functools.partial(Run, scenario)
+        self._scenario = scenario
         self._replay_line = replay_line
-        self._runs = self._injected = 0
-        self._exhaustive = True
+        self._tally = Tally()
+        self._diversions = Diversions()
+        self._schedules: tuple[int, int] | None = None
+        self._leaky: Run | None = None
 
     def run(
-        self, seeds: Iterable[int], replay: str | None, max_runs: int, max_steps: int
+        self,
+        seeds: Iterable[int],
+        replay: str | None,
+        max_runs: int,
+        max_steps: int,
+        simulate: bool,
     ) -> Report:
-        if replay is not None:
-            self._replay(Plan.from_token(replay))
-        else:
-            seeds = list(seeds) if isinstance(seeds, Iterable) else []
-            if not seeds or not all(isinstance(seed, int) for seed in seeds):
-                raise UsageError("seeds must be one or more integers, such as range(20)")
-            if min(max_runs, max_steps) < 1:
-                raise UsageError("max_runs and max_steps must be at least 1")
-            self._sweep([Plan(seed, max_steps) for seed in seeds], max_runs)
-        return Report(runs=self._runs, injected=self._injected, exhaustive=self._exhaustive)
+        if not isinstance(simulate, bool):
+            raise UsageError(f"simulate must be True or False, not {simulate!r}")
+        with _one_at_a_time, self._diversions:
+            self._diversions.divert([SCRIPTED_REQUEST])
+            if replay is not None:
+                self._replay(Plan.from_token(replay), simulate)
+            else:
+                seeds = list(seeds) if isinstance(seeds, Iterable) else []
+                if not seeds or not all(isinstance(seed, int) for seed in seeds):
+                    raise UsageError("seeds must be one or more integers, such as range(20)")
+                if min(max_runs, max_steps) < 1:
+                    raise UsageError("max_runs and max_steps must be at least 1")
+                sweep = self._simulate if simulate else self._sweep
+                sweep([Plan(seed, max_steps) for seed in seeds], max_runs)
+        return self._tally.report(self._schedules)
+
+    def _make(self, plan: Plan, story: Story | None = None) -> Run:
+        # After a stop, a call may well not reach its tool.
+        with using({} if plan.strikes else {SCRIPTED_REQUEST: self._tally.watch_request}):
+            return Run(self._scenario, plan, self._diversions, story).execute()
 
     def _execute(self, plan: Plan, story: Story | None = None) -> Run:
-        run = self._new_run(plan, story).execute()
-        if run.not_repeatable:
-            _not_deterministic(run.not_repeatable)
-        self._runs += 1
-        self._injected += bool(run.struck)
-        self._exhaustive &= not run.endless
+        run = self._make(plan, story)
+        if run.refusal:
+            raise ScenarioError(run.refusal)
+        self._tally.add(run)
         return run
 
-    def _replay(self, plan: Plan) -> None:
-        self._exhaustive = False
+    def _replay(self, plan: Plan, simulate: bool) -> None:
+        if simulate != bool(plan.schedule):
+            raise UsageError(f"this replay token needs simulate={bool(plan.schedule)}")
+        self._tally.exhaustive = False
+        self._schedules = (0, 1) if simulate else None
         run = self._execute(plan, Story())
         if run.failed:
             self._raise(run)
-        if not run.triggers or not set(plan.strikes) <= set(run.struck):
+        if not (run.triggers.all or simulate) or not set(plan.strikes) <= set(run.struck):
             raise ScenarioError(
                 "the token's stop never struck, so the run proves nothing: the scenario has changed"
                 " since, or the token is another's. Explore it again without replay"
             )
 
     def _sweep(self, plans: Sequence[Plan], budget: int) -> None:
-        singles: list[Window] = []
-        for plan in plans:
-            run = self._execute(plan)
-            if run.failed:
-                self._report(run)
-            singles += run.windows()
+        singles = [window for plan in plans for window in self._undisturbed(plan).windows()]
         if not singles:
             raise ScenarioError(
                 "no stop could strike: the scenario has to use `with race.cancel_scope():`, or call"
@@ -128,19 +136,63 @@ class Search:
             )
         # With several triggers, single stops get at most half of the budget, and pairs the rest.
         share = -(-budget // 2) if any(window.trigger for window in singles) else budget
-        before = self._runs
+        before = self._tally.runs
         pairs = self._try(singles, share)
-        self._try(pairs, budget - (self._runs - before))
+        self._try(pairs, budget - (self._tally.runs - before))
+
+    def _simulate(self, seeds: Sequence[Plan], budget: int) -> None:
+        """Sweep the first schedule of each seed. Run the others, and strike in a few places."""
+        plans = [
+            attrs.evolve(plan, schedule=Schedule(number))
+            for number in range(SCHEDULES)
+            for plan in seeds
+        ][: len(seeds) + budget // 10]
+        self._schedules = len(seeds), len(plans)
+        singles: list[Window] = []
+        others: list[Window] = []
+        steps = 1
+        for index, plan in enumerate(plans):
+            run = self._undisturbed(plan)
+            if index == 0 and self._execute(plan).history != run.history:
+                self._not_deterministic(plan, "two runs under one seed took different steps")
+            (singles if index < len(seeds) else others).extend(run.windows())
+            steps += len(run.history)
+        # The two samples are also bounded in steps, or a long scenario would take many minutes.
+        length = steps / len(plans)
+        for_others = min(8 * (len(plans) - len(seeds)), budget // 4, int(4 * budget / length))
+        for_pairs = min(budget // 10, int(8 * budget / length))
+        before = self._tally.runs
+        has_pairs = any(window.trigger for window in singles)
+        pairs = self._try(singles, budget - for_others - for_pairs * has_pairs)
+        for_pairs = min(for_pairs, budget - for_others - (self._tally.runs - before))
+        exhaustive = self._tally.exhaustive
+        self._try(others, for_others)
+        self._tally.exhaustive = exhaustive
+        self._try(pairs, for_pairs)
+        if self._leaky:
+            self._report(self._leaky)
+
+    def _undisturbed(self, plan: Plan) -> Run:
+        run = self._execute(plan)
+        if self._is_to_report(run):
+            self._report(run)
+        return run
+
+    def _is_to_report(self, run: Run) -> bool:
+        """A socket left open is kept for the end, so that it does not hide a worse failure."""
+        if run.leak:
+            self._leaky = self._leaky or run
+        return run.failed and not run.leak
 
     def _try(self, windows: Sequence[Window], budget: int) -> list[Window]:
         """Strike in these windows. Returns those that a first strike leaves for a second."""
         sampled = sum(len(window.steps) for window in windows) > budget
-        self._exhaustive &= not sampled
+        self._tally.exhaustive &= not sampled
         further: list[Window] = []
         for window, strike in choose(windows, budget):
             run = self._branch(window, strike)
-            if run.failed:
-                self._report(self._earliest(window, run) if sampled else run)
+            if self._is_to_report(run):
+                self._report(self._earliest(window, run) if sampled and not run.simulation else run)
             if not window.plan.strikes:
                 further += run.windows()
         return further
@@ -148,38 +200,43 @@ class Search:
     def _branch(self, window: Window, strike: Strike) -> Run:
         run = self._execute(window.plan.then(strike))
         if run.history[: strike.step + 1] != window.history[: strike.step + 1]:
-            _not_deterministic("two runs under one seed took different steps")
+            self._not_deterministic(run.plan, "two runs under one seed took different steps")
         return run
 
     def _earliest(self, window: Window, failed: Run) -> Run:
-        for step in range(window.steps.start, failed.plan.strikes[-1].step):
+        for step in range(window.steps[0], failed.plan.strikes[-1].step):
             if (run := self._branch(window, Strike(step, window.trigger))).failed:
                 return run
         return failed
 
     def _report(self, failed: Run) -> NoReturn:
+        plan = failed.plan
+        if failed.simulation:
+            failed = Shrinker(failed, self._make).shrink()
+            assert failed.simulation
+            plan = attrs.evolve(failed.plan, schedule=failed.simulation.choices.as_taken())
         # Only now is it worth looking at stacks. It also proves that the token replays.
-        run = self._execute(failed.plan, Story())
+        run = self._execute(plan, Story())
         if not run.failed or run.history != failed.history:
-            _not_deterministic("a run that failed went differently when repeated", failed.error)
+            why = "a run that failed went differently when repeated"
+            self._not_deterministic(plan, why, failed.error)
         self._raise(run)
 
     def _raise(self, run: Run) -> NoReturn:
         assert run.story is not None
         steps = " and ".join(str(strike.step) for strike in run.struck)
         when = f"when stopped at step {steps}" if steps else "without any stop"
+        what = "hangs" if run.hang else "leaves a socket open" if run.leak else "fails"
         token = run.plan.token
         sections = [
-            f"The scenario {'hangs' if run.hang else 'fails'} {when} (seed {run.plan.seed}).",
-            run.hang,
+            f"The scenario {what} {when} (seed {run.plan.seed}).",
+            run.hang or run.leak,
             run.story.tell(run.error),
             f"Replay it with:\n  {self._replay_line(token)}",
         ]
         raise RaceFound("\n\n".join(filter(None, sections)), token, run.error) from run.error
 
-
-def _not_deterministic(why: str, cause: BaseException | None = None) -> NoReturn:
-    raise ScenarioError(
-        f"the scenario is not deterministic, so it cannot be explored: {why}. Replace threads,"
-        " sockets and the real time with stand-ins, and make all state afresh in each run"
-    ) from cause
+    def _not_deterministic(
+        self, plan: Plan, why: str, cause: BaseException | None = None
+    ) -> NoReturn:
+        raise ScenarioError(not_deterministic(why, simulated=bool(plan.schedule))) from cause

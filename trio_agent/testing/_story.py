@@ -2,16 +2,19 @@
 
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import trio
 from trio.lowlevel import Task
 
 from .._cancel import leaves
-from ._stacks import NOT_STARTED, is_the_users, place, task_places, tool_thread_places
+from ._stacks import NOT_STARTED, places_of, tool_thread_places
 
 _LINES_AROUND = 6
 _MOST_TASKS = 12
+_MOST_CHOICES = 12
+
+Stacks = Mapping[Task, list[str]]
 
 
 class Story:
@@ -23,6 +26,7 @@ class Story:
         self._timeline: list[str] = []
         self._marks: list[int] = []  # Where the strikes are in the timeline.
         self._sections: list[str] = []
+        self._choices: list[str] = []
         self._earlier_threads = set(tool_thread_places())  # Stuck since another run.
 
     def _name(self, task: Task) -> str:
@@ -37,27 +41,33 @@ class Story:
         return self._names[task]
 
     def _note(self, step: int, text: str) -> None:
-        self._timeline.append(f"  {step:>4}  {trio.current_time():>6g} s  {text}")
+        self._timeline.append(f"  {step:>4}  {round(trio.current_time(), 4):>6g} s  {text}")
 
-    def step(self, step: int, task: Task) -> None:
-        if places := task_places(task):
+    def step(self, step: int, task: Task, places: list[str]) -> None:
+        if places:
             what = "starts" if places == [NOT_STARTED] else f"resumes at {places[-1]}"
             self._note(step, f"{self._name(task)} {what}")
 
-    def strike(self, step: int, name: str, tasks: Iterable[Task]) -> None:
+    def choice(self, task: Task | None, what: str, places: list[str]) -> None:
+        """The simulation has departed from the calm run."""
+        who = f"{self._name(task)} " if task else ""
+        where = f", at {places[-1]}" if places and places != [NOT_STARTED] else ""
+        self._choices.append(f"  {who}{what}{where}")
+
+    def strike(self, step: int, name: str, tasks: Stacks) -> None:
         self._marks.append(len(self._timeline))
         self._note(step, f">>> {name} strikes")
         self._snapshot(f"When {name} struck, at step {step}:", tasks)
 
-    def stuck(self, tasks: Iterable[Task]) -> None:
+    def stuck(self, tasks: Stacks) -> None:
         self._snapshot("The stuck tasks:", tasks)
 
-    def _snapshot(self, heading: str, tasks: Iterable[Task]) -> None:
-        stacks = [(self._name(task), places) for task in tasks if (places := task_places(task))]
+    def _snapshot(self, heading: str, tasks: Stacks) -> None:
+        stacks = [(self._name(task), places) for task, places in tasks.items()]
         stacks += sorted(
             ("a tool's thread", places)
             for ident, places in tool_thread_places().items()
-            if places and ident not in self._earlier_threads
+            if places and ident not in self._earlier_threads and places not in tasks.values()
         )
         lines = [heading]
         for name, places in stacks[:_MOST_TASKS]:
@@ -68,6 +78,11 @@ class Story:
 
     def tell(self, error: BaseException | None) -> str:
         sections = [] if error is None else ["\n".join(map(_explain, leaves(error)))]
+        if self._choices:
+            more = len(self._choices) - _MOST_CHOICES
+            rest = [f"  and {more} more"] if more > 0 else []
+            heading = "It takes these delays and reorderings:"
+            sections.append("\n".join([heading, *self._choices[:_MOST_CHOICES], *rest]))
         sections += self._sections
         centres = [*self._marks, len(self._timeline)]
         lines: list[str] = []
@@ -82,6 +97,5 @@ class Story:
 
 
 def _explain(error: BaseException) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_the_users(f.filename)]
-    places = [f"  at {place(f.filename, f.lineno or 0, f.name)}" for f in frames[-3:]]
+    places = [f"  at {place}" for place in places_of(traceback.walk_tb(error.__traceback__))[-3:]]
     return "\n".join(["".join(traceback.format_exception_only(error)).rstrip(), *places])

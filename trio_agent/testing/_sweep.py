@@ -3,6 +3,7 @@
 import functools
 import inspect
 import shlex
+import warnings
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, overload
 
@@ -18,7 +19,11 @@ Test = Callable[..., None]
 def sweep(test: AsyncTest, /) -> Test: ...
 @overload
 def sweep(
-    *, seeds: Iterable[int] = SEEDS, max_runs: int = MAX_RUNS, max_steps: int = MAX_STEPS
+    *,
+    seeds: Iterable[int] = SEEDS,
+    max_runs: int = MAX_RUNS,
+    max_steps: int = MAX_STEPS,
+    simulate: bool = False,
 ) -> Callable[[AsyncTest], Test]: ...
 def sweep(
     test: AsyncTest | None = None,
@@ -27,6 +32,7 @@ def sweep(
     seeds: Iterable[int] = SEEDS,
     max_runs: int = MAX_RUNS,
     max_steps: int = MAX_STEPS,
+    simulate: bool = False,
 ) -> Test | Callable[[AsyncTest], Test]:
     """Make an async pytest test, with a parameter `race`, the scenario of an `explore`.
 
@@ -52,14 +58,16 @@ def sweep(
                 lambda race: test(*args, race=race, **fixtures),
                 lambda token: f"pytest {shlex.quote(request.node.nodeid)} --race-replay={token}",
             )
+            replay = request.config.getoption("race_replay", None)
             try:
-                search.run(
-                    all_seeds, request.config.getoption("race_replay", None), budget, max_steps
-                )
+                report = search.run(all_seeds, replay, budget, max_steps, simulate)
             except RaceFound as found:
                 if type(found.error).__name__ in ("Skipped", "XFailed"):
                     raise found.error from None  # type: ignore[misc]
                 raise found.with_traceback(None) from found.error
+            print(report)  # pytest shows it with -s or -rP.
+            for warning in report.warnings:
+                _list_in_summary(request, warning)
 
         # pytest finds the fixtures by the signature.
         parameters.setdefault(
@@ -71,3 +79,17 @@ def sweep(
         return run
 
     return decorate if test is None else decorate(test)
+
+
+def _list_in_summary(request: Any, text: str) -> None:
+    """Add to pytest's summary of warnings. `warnings.warn` would fail the test under -Werror."""
+    path, line, _ = request.node.location
+    message = warnings.WarningMessage(UserWarning(text), UserWarning, path, (line or 0) + 1)
+    request.config.hook.pytest_warning_recorded.call_historic(
+        kwargs={
+            "warning_message": message,
+            "when": "runtest",
+            "nodeid": request.node.nodeid,
+            "location": None,
+        }
+    )

@@ -1,0 +1,215 @@
+import contextlib
+import os
+import sqlite3
+import time
+
+import pytest
+import trio
+
+from .support import found_in, passes, read_all, serving, twins
+
+
+async def by_socket():
+    with trio.socket.socket() as sock, contextlib.suppress(ConnectionRefusedError):
+        await sock.connect(("127.0.0.1", 1))
+
+
+async def by_channel():
+    with trio.move_on_after(1):
+        await trio.open_memory_channel(0)[1].receive()
+
+
+OPERATIONS = {
+    "sleep": lambda: trio.sleep(1),
+    "checkpoint": trio.lowlevel.checkpoint,
+    "thread": lambda: trio.to_thread.run_sync(int),
+    "socket": by_socket,
+    "channel": by_channel,
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_fault_can_come_from_any_kind_of_await(name):
+    async def program(race, fixed):
+        held = []
+
+        async def work():
+            held.append("slot")
+            try:
+                await OPERATIONS[name]()
+            except trio.Cancelled:
+                held.pop()
+                raise
+            except OSError:
+                if not fixed:
+                    raise
+            held.pop()
+
+        with race.fault(OSError("disk full")):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(work)
+        assert not held
+
+    twins(program, r"race.fault\(OSError\('disk full'\)\) struck")
+
+
+def test_a_fault_spares_locks_other_tasks_and_other_errors():
+    async def scenario(race):
+        lock = trio.Lock()
+
+        async def hold():
+            async with lock:
+                await trio.sleep(1)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(hold)
+            with race.fault(KeyError):
+                await hold()
+        assert not lock.locked()
+
+    async def wraps_it(race):
+        with race.fault(KeyError):
+            try:
+                await trio.sleep(1)
+            except KeyError as error:
+                raise ValueError("wrapped") from error
+
+    assert passes(scenario, max_runs=1).injected == 1
+    assert isinstance(found_in(wraps_it).error, ValueError)
+
+
+def test_a_kill_runs_no_cleanup_in_any_task_or_thread():
+    kills = []
+
+    async def scenario(race):
+        log = []
+
+        def in_thread():
+            try:
+                time.sleep(1)
+            finally:
+                log.append("thread")
+
+        async def child():
+            try:
+                await trio.to_thread.run_sync(in_thread)
+            finally:
+                log.append("child")
+
+        async def worker():
+            try:
+                trio.lowlevel.spawn_system_task(child)
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(child)
+            finally:
+                log.append("worker")
+
+        if killed := await race.killable(worker):
+            at_death = list(log)
+            await trio.sleep(100)
+            assert log == at_death
+            assert "worker" not in log
+        assert killed == race.fired
+        kills.append(killed)
+
+    assert passes(scenario).exhaustive
+    assert set(kills) == {False, True}
+
+
+@pytest.mark.parametrize("how", ["path", "buffered"])
+def test_a_kill_tears_a_file_that_is_written_in_place(tmp_path, how):
+    async def program(race, fixed):
+        path = tmp_path / "state"
+        path.write_text("old")
+
+        async def save():
+            target = tmp_path / "draft" if fixed else path
+            if how == "path":
+                await trio.Path(target).write_text("new")
+            else:
+                with open(target, "w") as file:  # noqa: ASYNC230
+                    file.write("new")
+                    await trio.sleep(1)
+            os.replace(target, path)
+
+        await race.killable(save)
+        assert path.read_text() in ("old", "new")
+
+    twins(program, r"race.killable\(save\) struck")
+
+
+def test_a_kill_rolls_a_transaction_back_and_frees_the_database(tmp_path):
+    def connect():
+        db = sqlite3.connect(tmp_path / "db", isolation_level=None, check_same_thread=False)
+        db.execute("PRAGMA synchronous = OFF")
+        return contextlib.closing(db)
+
+    async def program(race, fixed):
+        with connect() as db:
+            db.executescript("DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT 1 AS a, 0 AS b")
+
+        async def move():
+            updates = ["UPDATE t SET a = 0", "UPDATE t SET b = 1"]
+            with connect() as db:
+                for statement in ["BEGIN", *updates, "COMMIT"] if fixed else updates:
+                    await trio.to_thread.run_sync(db.execute, statement)
+                unfinished = db.execute("SELECT a FROM t UNION ALL SELECT b FROM t")
+                await trio.sleep(1)
+                unfinished.close()
+
+        await race.killable(move)
+        with connect() as db:
+            db.execute("BEGIN EXCLUSIVE")
+            assert db.execute("SELECT a + b FROM t").fetchall() == [(1,)]
+
+    twins(program, "when stopped")
+
+
+def test_a_killed_servers_sockets_close_and_its_port_is_free():
+    seen = set()
+
+    async def scenario(race):
+        async def slowly(stream):
+            await stream.send_all(b"a")
+            await trio.sleep(1)
+            await stream.send_all(b"b")
+
+        async def server():
+            async with serving(slowly):
+                await trio.sleep(100)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(race.killable, server)
+            await trio.sleep(1)
+            with contextlib.suppress(OSError, trio.BrokenResourceError):
+                async with await trio.open_tcp_stream("127.0.0.1", 80) as stream:
+                    seen.add(await read_all(stream))
+        async with serving(slowly):
+            pass
+
+    passes(scenario)
+    assert {b"a", b"ab"} <= seen
+
+
+def test_a_killable_function_can_raise_and_be_cancelled():
+    async def fails():
+        raise KeyError
+
+    async def raises(race):
+        await race.killable(fails)
+
+    async def cancelled(race):
+        cleaned = []
+
+        async def worker(*, seconds):
+            try:
+                await trio.sleep(seconds)
+            finally:
+                cleaned.append(True)
+
+        with trio.move_on_after(1) as scope:
+            await race.killable(worker, seconds=100)
+        assert race.fired or (scope.cancelled_caught and cleaned)
+
+    assert isinstance(found_in(raises).error, KeyError)
+    passes(cancelled)

@@ -1,0 +1,154 @@
+"""Sending the calls of a function elsewhere, in some threads only.
+
+While an exploration lasts, each diverted function is replaced by a `Diverted`, in its own module
+and in every module that has imported it by name. In a thread that belongs to a run, that calls the
+run's stand-in. In any other thread it calls the real function.
+"""
+
+import contextlib
+import importlib
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from ._errors import ScenarioError
+
+# By the name of what they replace. A stand-in gets the real function, and then the arguments.
+StandIns = Mapping[str, Callable[..., Any]]
+
+# The import system gets its locks and files from these, and has to get real ones.
+_LEFT_ALONE = ("_thread", "_io", "posix", "nt")
+_MISSING = object()
+
+
+class _ThisThread(threading.local):
+    stand_ins: StandIns = types.MappingProxyType({})
+
+
+_this_thread = _ThisThread()
+
+
+@contextlib.contextmanager
+def using(stand_ins: StandIns) -> Iterator[None]:
+    """Have this thread's calls go to these stand-ins, and to no others."""
+    before, _this_thread.stand_ins = _this_thread.stand_ins, stand_ins
+    try:
+        yield
+    finally:
+        _this_thread.stand_ins = before
+
+
+def current_stand_ins() -> StandIns:
+    return _this_thread.stand_ins
+
+
+class Diverted:
+    """Holds a real function or class, and passes for it."""
+
+    def __init__(self, name: str, real: Any) -> None:
+        self.diverted_as = name
+        self.__wrapped__ = real
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if stand_in := _this_thread.stand_ins.get(self.diverted_as):
+            return stand_in(self.__wrapped__, *args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        is_method = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return types.MethodType(self, instance) if is_method else self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    # `threading.Lock` is a class from Python 3.13 on, and is used as one.
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self.__wrapped__)
+
+    def __or__(self, other: object) -> Any:
+        return self.__wrapped__ | other
+
+    __ror__ = __or__
+
+
+class Diversions:
+    """Owns the replacements that one exploration has made, and undoes them on exit."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._functions: dict[int, Diverted] = {}  # By the id of the real one.
+        self._methods: list[tuple[type, str, object]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for owner, attribute, real in reversed(self._methods):
+            if real is _MISSING:  # It was inherited.
+                delattr(owner, attribute)
+            else:
+                setattr(owner, attribute, real)
+        # A fresh search, because modules that were imported meanwhile have copied ours.
+        _replace_everywhere({id(ours): ours.__wrapped__ for ours in self._functions.values()})
+
+    def divert(self, names: Iterable[str]) -> None:
+        """Each name is "module:function" or "module:Class.method"."""
+        functions = {}
+        for name in names:
+            if name in self._names:
+                continue
+            self._names.add(name)
+            owner, attribute = _look_up(name)
+            real = getattr(owner, attribute)
+            if isinstance(owner, type):
+                self._methods.append((owner, attribute, vars(owner).get(attribute, _MISSING)))
+                setattr(owner, attribute, Diverted(name, real))
+            elif id(real) not in functions:
+                functions[id(real)] = Diverted(name, real)
+        self._functions |= functions
+        _replace_everywhere(functions)
+
+    def name_of(self, function: object) -> str | None:
+        """Divert a function that is at hand, and return its name. None if no module has it."""
+        if not isinstance(function, Diverted):
+            if id(function) not in self._functions:
+                ours = self._functions[id(function)] = Diverted(f"#{id(function)}", function)
+                if not _replace_everywhere({id(function): ours}):
+                    del self._functions[id(function)]
+                    return None
+            function = self._functions[id(function)]
+        return function.diverted_as
+
+
+def _look_up(name: str) -> tuple[Any, str]:
+    module, _, path = name.partition(":")
+    *classes, attribute = path.split(".")
+    try:
+        owner = importlib.import_module(module)
+        for part in classes:
+            owner = getattr(owner, part)
+        getattr(owner, attribute)
+    except (ImportError, AttributeError) as error:
+        raise ScenarioError(
+            f"explore() cannot simulate with this version of {module.partition('.')[0]} ({error}):"
+            " upgrade trio_agent, or use an older version"
+        ) from None
+    return owner, attribute
+
+
+def _replace_everywhere(replacements: Mapping[int, object]) -> bool:
+    """Replace the globals that have these ids, in all modules. Returns whether there was one."""
+    found = False
+    for name, module in list(sys.modules.items()) if replacements else []:
+        if name in _LEFT_ALONE or not issubclass(type(module), types.ModuleType):
+            continue
+        # Not vars(), which would load a lazy module.
+        namespace = object.__getattribute__(module, "__dict__")
+        if replacements.keys().isdisjoint(map(id, list(namespace.values()))):
+            continue
+        for key, value in list(namespace.items()):
+            if id(value) in replacements:
+                namespace[key], found = replacements[id(value)], True
+    return found
