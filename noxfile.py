@@ -1,5 +1,6 @@
 """All checks: `nox`. One of them: `nox -s tests-3.13 -- -k demo`. The list: `nox -l`."""
 
+import argparse
 import os
 from pathlib import Path
 
@@ -95,10 +96,15 @@ def oldest(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def races(session: nox.Session) -> None:
-    """Sweep our own promises with at least 100,000 injected stops."""
-    session.env["TRIO_AGENT_RACES"] = "100000"  # tests/races counts them, and fails on fewer.
+    """Sweep our own promises with 100,000 injected stops, or: nox -s races -- --runs=1000000"""
+    parser = argparse.ArgumentParser(prog="nox -s races --", allow_abbrev=False)
+    parser.add_argument("--runs", type=int, default=100_000, help="the least to inject")
+    options, for_pytest = parser.parse_known_args(session.posargs)
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    session.env["TRIO_AGENT_RACES"] = str(options.runs)  # tests/races fails on fewer.
     session.install(".", *group("test"))
-    run_pytest(session, "-q", "-n", "auto", "--dist=worksteal", "tests/races", *session.posargs)
+    run_pytest(session, "-q", "-n", "auto", "--dist=worksteal", "tests/races", *for_pytest)
 
 
 @nox.session(default=False)
