@@ -28,6 +28,12 @@ class TestInAClass:
             await trio.sleep(seconds)
         assert trio.current_time() == seconds
 
+@sweep(seeds=[0], max_runs=5, simulate=True)
+async def test_simulated(race):
+    race.allow_open_sockets()
+    await trio.to_thread.run_sync(int)
+    trio.socket.socket()
+
 @sweep
 async def test_skipped(race):
     pytest.skip("not today")
@@ -54,7 +60,8 @@ def test_a_sweep_beside_pytest_trio_with_its_two_options(tmp_path):
     (tmp_path / "pytest.ini").write_text("[pytest]\ntrio_mode = true\n")
     (tmp_path / "test_it.py").write_text(TESTS)
     output = run_pytest(tmp_path, "--race-seeds=7")
-    assert "1 failed, 2 passed, 1 skipped" in output
+    assert "1 failed, 3 passed, 1 skipped, 1 warning" in output
+    assert "UserWarning: a socket was left open" in output
     assert "<7 seeds>" in output
     line = re.search(r"pytest (.* --race-replay=\S+)", output)
     replayed = run_pytest(tmp_path, *shlex.split(line[1]))

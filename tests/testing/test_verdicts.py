@@ -117,6 +117,6 @@ def test_a_timeline_leaves_out_wrappers(simulate):
             await work()
         assert trio.current_time() - began >= 1 or not race.fired
 
-    with pytest.raises(RaceFound, match="in work: await trio.sleep") as found:
+    with pytest.raises(RaceFound, match=r"in work: await trio\.sleep") as found:
         explore(scenario, simulate=simulate)
     assert "in wrapper" not in str(found.value)

@@ -93,7 +93,8 @@ def show_race() -> int:
     print("4. The same sweep over trio_agent's scheduler, which looks for a cancel in the")
     print("   very step that starts the tool (the model is scripted).")
     try:
-        _show(explore(_scenario(our_scheduler)))
+        verdict, *scope = str(explore(_scenario(our_scheduler))).splitlines()
+        _show("\n".join([*scope, verdict]))
     except RaceFound as ours:
         _show(ours)
         return 1

@@ -63,6 +63,11 @@ class Diverted:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
 
+    def __deepcopy__(self, memo: object = None) -> Self:
+        return self
+
+    __copy__ = __deepcopy__
+
     # `threading.Lock` is a class from Python 3.13 on, and is used as one.
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, self.__wrapped__)
@@ -80,11 +85,14 @@ class Diversions:
         self._names: set[str] = set()
         self._functions: dict[int, Diverted] = {}  # By the id of the real one.
         self._methods: list[tuple[type, str, object]] = []
+        self._changes: dict[object, contextlib.ExitStack] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for change in self._changes.values():
+            change.close()
         for owner, attribute, real in reversed(self._methods):
             if real is _MISSING:  # It was inherited.
                 delattr(owner, attribute)
@@ -92,6 +100,12 @@ class Diversions:
                 setattr(owner, attribute, real)
         # A fresh search, because modules that were imported meanwhile have copied ours.
         _replace_everywhere({id(ours): ours.__wrapped__ for ours in self._functions.values()})
+
+    def keep(self, change: Callable[[], contextlib.AbstractContextManager[object]]) -> None:
+        """Enter `change()` unless that has been done, and leave it on exit."""
+        if change not in self._changes:
+            self._changes[change] = contextlib.ExitStack()
+            self._changes[change].enter_context(change())
 
     def divert(self, names: Iterable[str]) -> None:
         """Each name is "module:function" or "module:Class.method"."""

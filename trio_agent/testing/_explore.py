@@ -1,5 +1,6 @@
 """`explore`: the search for a run that fails."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
@@ -141,25 +142,24 @@ class Search:
         self._try(pairs, budget - (self._tally.runs - before))
 
     def _simulate(self, seeds: Sequence[Plan], budget: int) -> None:
-        """Sweep the first schedule of each seed. Run the others, and strike in a few places."""
-        plans = [
-            attrs.evolve(plan, schedule=Schedule(number))
-            for number in range(SCHEDULES)
-            for plan in seeds
-        ][: len(seeds) + budget // 10]
-        self._schedules = len(seeds), len(plans)
+        """Sweep the first schedule of each seed. Run the others, and strike in a few places.
+
+        All but that sweep is bounded in steps too, or a long scenario would take many minutes.
+        """
         singles: list[Window] = []
         others: list[Window] = []
-        steps = 1
-        for index, plan in enumerate(plans):
-            run = self._undisturbed(plan)
-            if index == 0 and self._execute(plan).history != run.history:
-                self._not_deterministic(plan, "two runs under one seed took different steps")
-            (singles if index < len(seeds) else others).extend(run.windows())
-            steps += len(run.history)
-        # The two samples are also bounded in steps, or a long scenario would take many minutes.
-        length = steps / len(plans)
-        for_others = min(8 * (len(plans) - len(seeds)), budget // 4, int(4 * budget / length))
+        made = steps = 0
+        for number, seed in itertools.product(range(SCHEDULES), seeds):
+            if number and (made >= len(seeds) + budget // 10 or steps > 20 * budget):
+                break
+            run = self._undisturbed(attrs.evolve(seed, schedule=Schedule(number)))
+            if not made and self._execute(run.plan).history != run.history:
+                self._not_deterministic(run.plan, "two runs under one seed took different steps")
+            (others if number else singles).extend(run.windows())
+            made, steps = made + 1, steps + len(run.history)
+        self._schedules = len(seeds), made
+        length = max(steps / made, 1)
+        for_others = min(8 * (made - len(seeds)), budget // 4, int(4 * budget / length))
         for_pairs = min(budget // 10, int(8 * budget / length))
         before = self._tally.runs
         has_pairs = any(window.trigger for window in singles)

@@ -55,6 +55,11 @@ def _in_package(filename: str) -> str | None:
     return None
 
 
+def is_the_users_own(filename: str) -> bool:
+    """Whether this is not even a library's."""
+    return is_the_users(filename) and not _in_package(filename)
+
+
 def is_trios(code: CodeType) -> bool:
     """Whether this is trio's code, or that of anyio, which passes calls on to trio."""
     path = _in_package(code.co_filename) or ""
@@ -88,6 +93,12 @@ def waits_for_thread(task: Task) -> bool:
         and not outer.f_code.co_filename.startswith(_TOOLS)
         for outer, inner in itertools.pairwise(frames(task))
     )
+
+
+def outermost_function(task: Task) -> str | None:
+    """The name of the first of the user's functions in the task's stack."""
+    codes = (frame.f_code for frame in frames(task))
+    return next((code.co_name for code in codes if is_the_users(code.co_filename)), None)
 
 
 def is_at_checkpoint(task: Task) -> bool:

@@ -8,7 +8,7 @@ import trio
 from trio.lowlevel import Task
 
 from .._cancel import leaves
-from ._stacks import NOT_STARTED, places_of, tool_thread_places
+from ._stacks import NOT_STARTED, outermost_function, places_of, tool_thread_places
 
 _LINES_AROUND = 6
 _MOST_TASKS = 12
@@ -34,6 +34,8 @@ class Story:
             name = task.name
             if name.startswith(f"{__package__}."):
                 name = "scenario"
+            elif name.startswith("trio.") and (function := outermost_function(task)):
+                name = function  # Such as the handler that `trio.serve_tcp` runs.
             elif re.fullmatch(r"[\w.<>]+", name):  # As trio names it, after its function.
                 name = name.rpartition(".")[2]
             self._uses[name] = count = self._uses.get(name, 0) + 1

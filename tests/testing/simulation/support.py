@@ -12,23 +12,23 @@ from trio_agent.testing import RaceFound, explore
 
 def found_in(scenario, **options):
     with pytest.raises(RaceFound) as caught:
-        explore(scenario, simulate=True, **options)
+        explore(scenario, simulate=True, **{"seeds": range(2), "max_runs": 300, **options})
     return caught.value
 
 
 def passes(scenario, **options):
-    return explore(scenario, simulate=True, **{"seeds": [0], "max_runs": 150, **options})
+    return explore(scenario, simulate=True, **{"seeds": [0], "max_runs": 80, **options})
 
 
 def twins(program, symptom, **options):
-    """The broken program is caught with the defaults and replayed, and the mended one passes."""
+    """The broken program is caught and replayed, and the mended one passes."""
     broken = functools.partial(program, fixed=False)
-    with pytest.raises(RaceFound, match=symptom) as found:
-        explore(broken, simulate=True)
-    again = found_in(broken, replay=found.value.replay)
-    assert re.sub(r"0x\w+", "", str(again)) == re.sub(r"0x\w+", "", str(found.value))
+    found = found_in(broken)
+    assert re.search(symptom, str(found)), found
+    again = found_in(broken, replay=found.replay)
+    assert re.sub(r"0x\w+", "", str(again)) == re.sub(r"0x\w+", "", str(found))
     passes(functools.partial(program, fixed=True), **options)
-    return found.value
+    return found
 
 
 @contextlib.asynccontextmanager

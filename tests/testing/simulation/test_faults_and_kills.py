@@ -1,3 +1,5 @@
+# ruff: noqa: ASYNC105 (what the lambdas return is awaited)
+
 import contextlib
 import os
 import sqlite3

@@ -1,9 +1,12 @@
 """What a simulation refuses, and that it leaves the process as it found it."""
 
+# ruff: noqa: ASYNC105 (what the lambdas return is awaited)
+
 import builtins
 import gc
 import logging
 import os
+import queue
 import socket
 import sqlite3
 import subprocess
@@ -22,6 +25,7 @@ from trio_agent.testing import ScenarioError, explore
 
 from .support import found_in, passes
 
+EXECUTOR = ThreadPoolExecutor()
 SUCCEED = [sys.executable, "-c", ""]
 
 
@@ -56,7 +60,7 @@ REFUSED = {
     "blocking socket.getaddrinfo": lambda address: in_thread(socket.create_connection, address),
     r"connect\(\) on a socket of the standard": lambda address: socket.socket().connect(address),
     "waits for a pipe": lambda _: wait_for_a_pipe(),
-    "made before the run": lambda _, executor=ThreadPoolExecutor(): executor.submit(int),
+    "made before the run": lambda _: EXECUTOR.submit(int),
 }
 
 
@@ -99,13 +103,12 @@ def test_a_stand_in_replaces_a_function_wherever_it_was_imported():
 
 def test_a_thread_that_blocks_for_real_is_refused(monkeypatch):
     monkeypatch.setattr("trio_agent.testing._simulation.threads.PATIENCE", 0.01)
-    held = threading.Lock()
-
-    def blocks():
-        held.acquire()
-
-    with held, pytest.raises(ScenarioError, match=r"blocked or busy"):
-        passes(lambda race: in_thread(blocks))
+    empty = queue.SimpleQueue()
+    try:
+        with pytest.raises(ScenarioError, match=r"blocked or busy"):
+            passes(lambda race: in_thread(empty.get))
+    finally:
+        empty.put(None)
 
 
 def everything_that_is_replaced():

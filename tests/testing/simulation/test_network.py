@@ -77,7 +77,7 @@ def test_a_stall_hangs_a_client_without_a_timeout():
 
 def test_only_connections_to_the_given_port_are_struck():
     async def scenario(race):
-        async with serving(echo, 80), serving(hello, 81):
+        async with serving(echo):
             with race.reset_connections(port=80):
                 async with await trio.open_tcp_stream("127.0.0.1", 80):
                     pass
@@ -125,10 +125,13 @@ def test_a_sender_that_does_not_read_fills_the_buffers():
             await stream.send_all(data)
             await stream.send_eof()
 
-        async with serving(echo), await trio.open_tcp_stream("127.0.0.1", 80) as stream:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(send) if fixed else await send()
-                assert await read_all(stream) == data
+        async with (
+            serving(echo),
+            await trio.open_tcp_stream("127.0.0.1", 80) as stream,
+            trio.open_nursery() as nursery,
+        ):
+            nursery.start_soon(send) if fixed else await send()
+            assert await read_all(stream) == data
 
     twins(program, r"(?s)Deadlock.*await stream.send_all\(data\)")
 

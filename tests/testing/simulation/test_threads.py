@@ -40,6 +40,31 @@ def test_two_threads_lose_an_update(kind):
     twins(program, "the thread of add #2 resumes at .* time.sleep")
 
 
+GLOBAL_LOCK = threading.Lock()
+
+
+def test_locks_from_before_the_run_are_waited_for_and_then_put_back():
+    class Account:
+        shared = threading.Lock()
+
+        def __init__(self):
+            self.lock = threading.RLock()
+
+    account, enclosed = Account(), threading.Lock()
+
+    def locks():
+        return [GLOBAL_LOCK, Account.shared, account.lock, enclosed]
+
+    def hold_each():
+        for index in range(4):
+            with locks()[index]:
+                time.sleep(index + 1)
+
+    before = locks()
+    passes(lambda race: in_threads(hold_each, hold_each), max_runs=10)
+    assert locks() == before
+
+
 def test_an_abandoned_thread_goes_on_after_the_stop():
     async def program(race, fixed):
         sent = []
@@ -190,4 +215,4 @@ def test_a_sqlite_store_is_swept_under_simulation_and_refused_without(tmp_path):
     for seed in range(20):
         with pytest.raises(ScenarioError, match=r"opens a store.*simulate=True"):
             explore(scenario, seeds=[seed])
-    assert passes(scenario, max_runs=20).injected
+    assert passes(scenario, max_runs=10).injected

@@ -20,7 +20,7 @@ def test_a_sleep_is_no_way_to_wait_for_another_task():
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(start_up)
-            await (ready.wait() if fixed else trio.sleep(2))
+            await ready.wait() if fixed else await trio.sleep(2)
             assert ready.is_set()
 
     report = str(twins(program, r"start_up sleeps for [\d.]+ s in place of 1 s, at test_time.py"))
@@ -110,7 +110,7 @@ def test_polling_is_no_livelock(counts):
                 polls += counts
                 await trio.sleep(0)  # noqa: ASYNC115
         end = time.monotonic() + 60
-        while time.monotonic() < end:  # noqa: ASYNC110
+        while time.monotonic() < end:
             await trio.lowlevel.checkpoint()
 
     passes(scenario, max_runs=10)

@@ -1,8 +1,8 @@
 """Stand-ins for the calls that start a thread or block one, built on `Threads`."""
 
-import _thread
 import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
@@ -13,38 +13,11 @@ import trio
 from .. import _internals
 from .._diversion import StandIns, using
 from .hazards import Hazards
+from .locks import WAIT_FOR_LOCK, Lock, is_free
 from .threads import Threads
 from .timing import Timing
 
 Real = Callable[..., Any]
-
-
-def _wait_for(lock: _thread.LockType, timeout: float) -> bool:
-    """Wait for a lock that is taken. A run diverts this."""
-    return lock.acquire(True, timeout)
-
-
-class Lock:
-    """Owns a real lock, for which a thread of a run waits by giving up its turn.
-
-    It may outlive its run, as a global that was made on first use, and is then a lock like any.
-    """
-
-    def __init__(self) -> None:
-        self._lock = _thread.allocate_lock()
-
-    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
-        if self._lock.acquire(False):
-            return True
-        return blocking and _wait_for(self._lock, timeout)
-
-    __enter__ = acquire
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._lock, name)
 
 
 class Blocking:
@@ -70,7 +43,7 @@ class Blocking:
             "threading:Lock": lambda _: Lock(),
             "threading:RLock": lambda _: _internals.python_rlock(),
             _internals.CONDITIONS_LOCK: lambda _: Lock(),
-            f"{__name__}:_wait_for": self._acquire,
+            WAIT_FOR_LOCK: self._acquire,
             "threading:Thread.start": self._start,
             "threading:Thread.join": self._join,
             "concurrent.futures:ThreadPoolExecutor.__init__": self._make_executor,
@@ -131,11 +104,13 @@ class Blocking:
             seconds = self._timing.stretched(seconds, task, places=self._threads.here)
         self._threads.wait(timeout=seconds)
 
-    def _acquire(self, _: Real, lock: _thread.LockType, timeout: float, /) -> bool:
-        is_free = self._threads.wait(
-            lambda: not lock.locked(), math.inf if timeout < 0 else timeout
-        )
-        return is_free and lock.acquire(False)
+    def _acquire(self, _: Real, lock: Any, timeout: float, /) -> bool:
+        give_up = time.monotonic() + (math.inf if timeout < 0 else timeout)
+        while not lock.acquire(False):
+            if not (left := max(give_up - time.monotonic(), 0)):
+                return False
+            self._threads.wait(lambda: is_free(lock), left)
+        return True
 
     def _start(self, real: Real, thread: threading.Thread, /) -> None:
         if thread.ident is not None:

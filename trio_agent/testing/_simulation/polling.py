@@ -7,6 +7,7 @@ So a loop counts as polling soon if its variables stay as they are, and otherwis
 """
 
 import collections
+import contextlib
 from collections.abc import Iterator
 
 import attrs
@@ -70,8 +71,10 @@ def _variables(task: Task) -> Iterator[object]:
         if is_trios(frame.f_code):
             continue
         for local in list(frame.f_locals.values()):
-            has_attributes = type(local).__dictoffset__ and not callable(local)
-            for value in (local, *(vars(local).values() if has_attributes else ())):
+            values = [local]
+            with contextlib.suppress(AttributeError):
+                values += object.__getattribute__(local, "__dict__").values()
+            for value in values:
                 if not isinstance(value, float):  # A poller may well keep the time.
                     yield len(value) if type(value) in _CONTAINERS else value
 

@@ -34,12 +34,14 @@ def stand_ins(refuse: Callable[[str], NoReturn]) -> StandIns:
         is_local = sock.family not in (socket.AF_INET, socket.AF_INET6) or os.name == "nt"
         if method not in _ADDRESSED and is_local:
             return real(sock, *args)
-        sock.close()
+        if method in ("bind", "connect", "connect_ex"):
+            sock.close()  # Its maker may not get to.
         refuse(f"calls {method}() on a socket of the standard library's, and not of trio's")
 
     forbidden = {
         **{f"os:{name}": f"starts a subprocess with os.{name}()" for name in _PROCESSES},
         **{f"socket:{name}": f"calls the blocking socket.{name}()" for name in _LOOKUPS},
+        "trio_agent.stores:PostgresStore.__aenter__": "opens a PostgresStore",
         "socket:socketpair": "makes a pair of Unix sockets",
         "multiprocessing.process:BaseProcess.start": "starts a subprocess with multiprocessing",
     }

@@ -16,10 +16,11 @@ from collections.abc import Callable, Collection, Iterator
 import trio
 from trio.lowlevel import Task
 
-from .._diversion import StandIns, using
+from .._diversion import Diversions, StandIns, using
 from .._stacks import NOT_STARTED, origin, thread_places
 from .._world import PATIENCE, Host
 from .choices import THREAD, Choices, spread
+from .locks import older_locks_wrapped
 from .processes import Processes
 from .timing import STEP_SECONDS, Alarm
 
@@ -78,12 +79,18 @@ class Threads:
     """Owns a run's workers, and knows whose turn it is."""
 
     def __init__(
-        self, run: Host, choices: Choices, processes: Processes, stand_ins: StandIns
+        self,
+        run: Host,
+        choices: Choices,
+        processes: Processes,
+        stand_ins: StandIns,
+        diversions: Diversions,
     ) -> None:
         self._run = run
         self._choices = choices
         self._processes = processes
         self._stand_ins = stand_ins
+        self._diversions = diversions
         self._thread = threading.get_ident()
         self._workers: list[Worker] = []
         self._running: Worker | None = None
@@ -101,6 +108,7 @@ class Threads:
 
     def add(self, name: str, not_before: float = -math.inf) -> Worker:
         """The thread that is started for it has to do all its work inside `working`."""
+        self._diversions.keep(older_locks_wrapped)  # Only now, because the search for them is slow.
         self._workers.append(Worker(name, self._processes.context(self.current_task), not_before))
         return self._workers[-1]
 
@@ -142,6 +150,7 @@ class Threads:
         clock = self._run.clock
         for _ in range(_MOST_TURNS):
             if ready() or clock.current_time() >= until:
+                clock.jump(STEP_SECONDS)  # Or a loop around a very short wait would never end.
                 return ready()
             alive = [
                 worker
@@ -169,8 +178,9 @@ class Threads:
             where = "".join(f", at {place}" for place in thread_places(worker.ident)[-1:])
             self._run.refuse(
                 f"a thread has been blocked or busy for {PATIENCE:g} real seconds{where}. It may"
-                " wait for a lock that was made before the run, a queue.SimpleQueue, or something"
-                " in C. Make locks inside the scenario, and give the rest race.stand_in()"
+                " wait for a queue.SimpleQueue, for something in C, or for the lock of a library's"
+                " object from before the run. Make such an object inside the scenario, or give the"
+                " call a stand-in with race.stand_in()"
             )
 
     def poll(self) -> None:

@@ -40,7 +40,7 @@ class Simulation:
         self._stand_ins = dict(current_stand_ins())
         self._timing = Timing(run, choices, self.hazards)
         self._scheduler = Scheduler(run, choices, self._timing, self.processes.is_dead)
-        self._threads = Threads(run, choices, self.processes, self._stand_ins)
+        self._threads = Threads(run, choices, self.processes, self._stand_ins, diversions)
         self._blocking = Blocking(self._threads, self._timing, self.hazards, self._refuse)
         self._exits = contextlib.ExitStack()
         self._living: set[Task] = set()
