@@ -149,14 +149,16 @@ class Search:
         singles: list[Window] = []
         others: list[Window] = []
         made = steps = 0
+        is_endless = False
         for number, seed in itertools.product(range(SCHEDULES), seeds):
-            if number and (made >= len(seeds) + budget // 10 or steps > 20 * budget):
+            if number and (is_endless or made >= len(seeds) + budget // 10 or steps > 20 * budget):
                 break
             run = self._undisturbed(attrs.evolve(seed, schedule=Schedule(number)))
             if not made and self._execute(run.plan).history != run.history:
                 self._not_deterministic(run.plan, "two runs under one seed took different steps")
             (others if number else singles).extend(run.windows())
             made, steps = made + 1, steps + len(run.history)
+            is_endless |= run.endless
         self._schedules = len(seeds), made
         length = max(steps / made, 1)
         for_others = min(8 * (made - len(seeds)), budget // 4, int(4 * budget / length))

@@ -43,12 +43,11 @@ class Report:
         coverage = "all steps tried" if self.exhaustive else "steps sampled"
         if self._schedules:
             swept, total = self._schedules
+            schedules = f"{total} schedule{'s' * (total != 1)}"
             if not self.injected:
-                coverage = f"{total} schedules"
-            elif self.exhaustive:
-                coverage += f" in {swept} of {total} schedules"
+                coverage = schedules
             else:
-                coverage += f" in {total} schedules"
+                coverage += f" in {swept} of {schedules}" if self.exhaustive else f" in {schedules}"
         lines = [f"{self.runs} runs, {self.injected} with a stop, {coverage}: no failure"]
         if self.varied:
             lines.append(f"Varied: {', '.join(self.varied)}.")

@@ -80,6 +80,17 @@ def test_a_fault_spares_locks_other_tasks_and_other_errors():
     assert isinstance(found_in(wraps_it).error, ValueError)
 
 
+def test_a_fault_leaves_no_file_open(tmp_path):
+    async def scenario(race):
+        file = await trio.open_file(tmp_path / "notes", "w")
+        with race.fault(OSError):
+            async with file:
+                await file.write("text")
+        assert file.closed
+
+    assert passes(scenario).injected
+
+
 def test_a_kill_runs_no_cleanup_in_any_task_or_thread():
     kills = []
 

@@ -63,8 +63,11 @@ class Blocking:
         deliver: Callable[[outcome.Outcome[object]], object],
         name: str | None = None,
     ) -> None:
-        not_before = self._hazards.before_operation() if trio.lowlevel.in_trio_task() else -math.inf
-        function = (name or "").partition(" from ")[0]
+        function = (name or "").partition(" from ")[0]  # trio's name for a job begins with it.
+        not_before = -math.inf
+        # A fault has no effect, but a real `close` frees its file even when it fails.
+        if trio.lowlevel.in_trio_task() and function != "close":
+            not_before = self._hazards.before_operation()
         worker = self._threads.add(
             "a thread" if function in ("", "None") else f"the thread of {function}", not_before
         )

@@ -28,7 +28,7 @@ VARIABLES = {
 _ODDS = {
     ORDER: (1,),
     LAG: (0, 0.02, 0.1, 0.3),
-    FIRST_LAG: (0, 0.3, 0.6),
+    FIRST_LAG: (0, 0.5, 1, 1),
     STEP: (0, 0.05),
     SLEEP: (0.15, 0.5, 0.5, 1),
     WAIT: (1,),

@@ -7,7 +7,6 @@ wait itself. Each has a *carrier*: a system task that hands it the turn once in 
 import _thread
 import contextlib
 import contextvars
-import itertools
 import math
 import sys
 import threading
@@ -25,6 +24,7 @@ from .processes import Processes
 from .timing import STEP_SECONDS, Alarm
 
 _LONGEST_DELAY = 0.05
+_DELAYED_TURNS = 50  # In a row. In a long loop, the delays would add up to a timeout.
 _MOST_TURNS = 10_000  # That threads get while trio's own thread is blocked.
 
 Ready = Callable[[], bool]
@@ -215,9 +215,13 @@ class Threads:
 
     async def _hand_out_turns(self, worker: Worker) -> None:
         task, now = trio.lowlevel.current_task(), self._run.clock.current_time
-        for _turn in itertools.count():  # This variable tells `polling` that the thread moves.
-            if worker.can_run(now()) and (
-                dice := self._choices.draw(THREAD, self._run.number(task))
+        turns = 0  # Since the thread last had to wait. It also tells `polling` that it moves.
+        while True:
+            turns += 1
+            if (
+                turns < _DELAYED_TURNS
+                and worker.can_run(now())
+                and (dice := self._choices.draw(THREAD, self._run.number(task)))
             ):
                 seconds = spread(dice, STEP_SECONDS, _LONGEST_DELAY)
                 if self._run.story:
@@ -230,6 +234,7 @@ class Threads:
             if worker.can_run(now()):
                 await trio.lowlevel.checkpoint()
             else:
+                turns = 0
                 await worker.alarm.wait(worker.wakes_at)
 
     def places(self, task: Task) -> list[str] | None:
