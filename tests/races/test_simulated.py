@@ -107,7 +107,7 @@ def test_an_http_model_over_tls(simulate, trusted, kind, cause):
 def test_both_ends_of_the_asgi_response(simulate, cause):
     async def scenario(race):
         rig = Rig(Turn(text="On it.", calls=[call("a", seconds=1)]), Turn(text="Done."))
-        conversation, received, responses = Conversation(), [], []
+        conversation, statuses, received, responses = Conversation(), [], [], []
 
         async def app(scope, receive, send):
             responses.append(ended := trio.Event())
@@ -119,7 +119,7 @@ def test_both_ends_of_the_asgi_response(simulate, cause):
 
         async def read():
             async with client.stream("POST", "http://chat.test", timeout=30) as response:
-                assert response.status_code == 200
+                statuses.append(response.status_code)
                 received.append(await response.aread())
 
         async with wire.serving(app, 80) as server:
@@ -138,6 +138,9 @@ def test_both_ends_of_the_asgi_response(simulate, cause):
         if rig.seen:
             check_promises(rig.seen, conversation, requests=len(rig.model.requests))
             await assert_can_go_on(conversation)
+        assert statuses in ([], [200])
+        if cause == "shutdown":  # A response that has begun is brought to its end.
+            assert len(received) == len(statuses)
         for body in received:
             frames = [f for f in body.decode().split("\n\n") if f.startswith("data: ")]
             told = [json.loads(frame.removeprefix("data: ")) for frame in frames]
