@@ -2,7 +2,6 @@ import contextlib
 import importlib
 import json
 import sys
-import time
 
 import pytest
 import trio
@@ -14,6 +13,7 @@ from trio_agent import (
     Conversation,
     ConversationBusy,
     Deny,
+    Hook,
     LimitExceeded,
     Limits,
     ModelError,
@@ -28,53 +28,9 @@ from trio_agent.testing import ScriptedModel, Turn, explore
 from ..runtime.test_subagents_inside_tools import Echo, fanning_out
 from ..stores.support import MemoryStore
 from ..support import Rig, call
-
-sdk = pytest.importorskip("opentelemetry.sdk.trace")
-trace = pytest.importorskip("opentelemetry.trace")
-Tracing = pytest.importorskip("trio_agent.otel").Tracing
+from .support import Traces, Tracing, on_trios_clock, trace
 
 SECRET = "s3cret"
-RESOURCE = sdk.Resource.get_empty()  # Detecting one takes threads.
-
-
-class Traces(sdk.SpanProcessor):
-    """A `Tracing`, and the spans it has made, in the order they began."""
-
-    def __init__(self, **options):
-        self.spans = []
-        self.provider = sdk.TracerProvider(resource=RESOURCE, shutdown_on_exit=False)
-        self.provider.add_span_processor(self)
-        self.tracer = self.provider.get_tracer("app")
-        self.tracing = Tracing(tracer_provider=self.provider, **options)
-
-    def on_start(self, span, parent_context=None):
-        self.spans.append(span)
-
-    def named(self, prefix):
-        return [span for span in self.spans if span.name.startswith(prefix)]
-
-    def values(self, prefix, attribute):
-        return [span.attributes.get(attribute) for span in self.named(prefix)]
-
-    def tree(self, parent=None, depth=0):
-        """Also checks that all spans have ended, inside their parents, and nothing is kept."""
-        assert not self.tracing._replies
-        lines = []
-        for span in self.spans:
-            if span.parent == (parent and parent.context):
-                assert span.start_time <= span.end_time
-                if parent:
-                    assert parent.start_time <= span.start_time <= span.end_time <= parent.end_time
-                lines += ["  " * depth + span.name, *self.tree(span, depth + 1)]
-        assert parent or len(lines) == len(self.spans)
-        return lines
-
-
-@pytest.fixture(autouse=True)
-def no_complaints(caplog):
-    """The SDK only logs a span that is ended twice, or an attribute of the wrong type."""
-    yield
-    assert not [r for r in caplog.get_records("call") if r.name.startswith("opentelemetry")]
 
 
 @tool(permission="ask")
@@ -130,7 +86,7 @@ async def test_spans_nest_and_follow_the_conventions(autojump_clock):
         "      thread work",
         "    execute_tool helper",
         "      invoke_agent helper",
-        "        chat",
+        "        chat scripted",
         "    chat m1",
     ]
     agent, chat, query_span = traces.spans[1:4]
@@ -139,15 +95,19 @@ async def test_spans_nest_and_follow_the_conventions(autojump_clock):
         "CLIENT",
         "INTERNAL",
     )
-    assert dict(chat.attributes) == {
+    attributes = dict(chat.attributes)
+    assert attributes.pop("gen_ai.response.time_to_first_chunk") >= 0
+    assert attributes == {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
         "gen_ai.request.model": "m1",
+        "gen_ai.request.stream": True,
         "gen_ai.conversation.id": conversation.id,
         "gen_ai.response.finish_reasons": ("tool_calls",),
         "gen_ai.usage.input_tokens": 9,
         "gen_ai.usage.output_tokens": 5,
         "gen_ai.usage.cache_read.input_tokens": 3,
+        "gen_ai.usage.cache_write.input_tokens": 2,
         "gen_ai.usage.cache_creation.input_tokens": 2,
         "gen_ai.usage.reasoning.output_tokens": 1,
         "trio_agent.usage.estimated": False,
@@ -167,19 +127,27 @@ async def test_spans_nest_and_follow_the_conventions(autojump_clock):
     assert all(span.status.is_unset for span in traces.spans)
 
 
-async def test_a_request_begins_when_what_came_before_it_is_over(autojump_clock, monkeypatch):
+async def test_a_chat_span_covers_its_request_and_not_the_hooks_around_it(autojump_clock):
+    class Slow(Hook):
+        async def prepare(self, round):
+            await trio.sleep(100)
+            return round
+
+        async def review(self, round, message):
+            await trio.sleep(1000)
+
     traces = Traces()
     rig = Rig(
         Turn(delay=1, error=RateLimited("slow down", retry_after=10)),
         Turn(delay=2, text="a", calls=[call("c1", seconds=4)]),
         Turn(delay=3, text="done"),
+        hooks=[Slow()],
         observers=[traces.tracing],
     )
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time_ns", lambda: round((100 + trio.current_time()) * 1e9))
+    with on_trios_clock():
         await rig.agent.run("hi")
     times = [(span.start_time / 1e9, span.end_time / 1e9) for span in traces.spans]
-    assert times == [(100, 120), (100, 101), (111, 113), (113, 117), (117, 120)]
+    assert times == [(100, 2420), (200, 201), (311, 313), (1313, 1317), (1417, 1420)]
     assert traces.values("chat", "gen_ai.response.time_to_first_chunk") == [None, 2, 3]
 
 
@@ -213,16 +181,16 @@ async def test_errors_are_typed_and_content_is_left_out_unless_asked_for(autojum
     with pytest.raises(ModelError):
         await rig.agent.run(SECRET)
     assert [(span.name, span.attributes.get("error.type")) for span in traces.spans] == [
-        ("invoke_agent", "failed"),
-        ("chat", "RateLimited"),
-        ("chat", None),
+        ("invoke_agent", "ModelError"),
+        ("chat scripted", "RateLimited"),
+        ("chat scripted", None),
         ("execute_tool echo", None),
         ("execute_tool broken", "error"),
         ("execute_tool denied", None),
         ("execute_tool helper", "error"),
-        ("invoke_agent helper", "failed"),
-        ("chat", "_OTHER"),
-        ("chat", "_OTHER"),
+        ("invoke_agent helper", "ModelError"),
+        ("chat scripted", "ModelError"),
+        ("chat scripted", "ModelError"),
     ]
     assert all(span.status.is_ok != ("error.type" in span.attributes) for span in traces.spans)
     assert any(SECRET in span.to_json() for span in traces.spans) == capture
@@ -244,7 +212,7 @@ async def test_a_limit_is_an_error(autojump_clock):
     rig = Rig(Turn(calls=[call("c1")]), limits=Limits(rounds=1), observers=[traces.tracing])
     with pytest.raises(LimitExceeded):
         await rig.agent.run("hi")
-    assert traces.values("", "error.type") == ["limit_exceeded", None, None]
+    assert traces.values("", "error.type") == ["LimitExceeded", None, None]
 
 
 async def test_interrupted_and_estimated_are_marked_and_are_no_errors(autojump_clock):
@@ -274,7 +242,7 @@ async def test_a_parked_subagent_ends_its_spans_and_gets_new_ones(autojump_clock
     )
     await rig.agent.run("hi", conversation)
     down = ["  execute_tool helper", "    invoke_agent helper"]
-    assert traces.tree() == ["invoke_agent", "  chat", *down, "      chat"]
+    assert traces.tree() == ["invoke_agent", "  chat scripted", *down, "      chat scripted"]
     assert traces.values("invoke_agent", "trio_agent.reply.reason") == ["parked"] * 2
     assert traces.values("execute_tool", "trio_agent.tool.status") == ["parked"]
     traces.spans.clear()
@@ -284,7 +252,9 @@ async def test_a_parked_subagent_ends_its_spans_and_gets_new_ones(autojump_clock
         denial = Answers({conversation.pending[0].id: Deny()})
         prompt = {"approve": approve(conversation), "deny": denial, "prompt": "never mind"}[then]
         await rig.agent.run(prompt, conversation)
-    rest = {"interrupt": [], "prompt": ["  chat"]}.get(then, ["      chat", "  chat"])
+    rest = {"interrupt": [], "prompt": ["  chat scripted"]}.get(
+        then, ["      chat scripted", "  chat scripted"]
+    )
     assert traces.tree() == ["invoke_agent", *down, "      execute_tool deploy", *rest]
 
 
@@ -303,15 +273,15 @@ async def test_a_subagents_own_tracing_names_it_and_makes_no_second_span(autojum
     assert not own._replies
     assert traces.tree() == [
         "invoke_agent main",
-        "  chat",
+        "  chat scripted",
         "  execute_tool helper",
         "    invoke_agent helper",
         "      chat small",
         "      execute_tool inner",
         "        invoke_agent main",
-        "          chat",
+        "          chat scripted",
         "      chat small",
-        "  chat",
+        "  chat scripted",
     ]
 
 
@@ -328,7 +298,12 @@ async def test_a_refused_block_does_not_end_the_running_one_of_its_id(autojump_c
         with pytest.raises(ConversationBusy):
             await agent.run(approve(second), second)
         await reply.wait()
-    assert traces.tree() == ["invoke_agent", "  execute_tool deploy", "  chat", "invoke_agent"]
+    assert traces.tree() == [
+        "invoke_agent",
+        "  execute_tool deploy",
+        "  chat scripted",
+        "invoke_agent",
+    ]
     assert traces.values("invoke_agent", "trio_agent.reply.reason") == ["completed", "failed"]
 
 
@@ -344,7 +319,10 @@ async def test_concurrent_replies_stay_apart_even_with_the_same_ids(autojump_clo
     async with trio.open_nursery() as nursery:
         for _ in range(5):
             nursery.start_soon(resume)
-    assert traces.tree() == ["request", "  invoke_agent", "    execute_tool deploy", "    chat"] * 5
+    assert (
+        traces.tree()
+        == ["request", "  invoke_agent", "    execute_tool deploy", "    chat scripted"] * 5
+    )
 
 
 @pytest.mark.parametrize("stop", ["cancel", "interrupt_call"])
@@ -387,7 +365,9 @@ async def test_without_an_sdk_set_up_it_does_nothing(autojump_clock):
     assert (await rig.agent.run("hi")).text == "done"
 
 
-@pytest.mark.parametrize("name", ["agent_name", "model", "tracer_provider", "capture_content"])
+@pytest.mark.parametrize(
+    "name", ["agent_name", "model", "tracer_provider", "meter_provider", "capture_content"]
+)
 def test_a_bad_option_is_named(name):
     with pytest.raises(UsageError, match=name):
         Tracing(**{name: ScriptedModel([])})

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans for replies, model requests and tool calls. Needs the extra `otel`."""
+"""OpenTelemetry spans and metrics for replies, requests and tool calls. Needs the extra `otel`."""
 
 try:
     from ._tracing import Tracing

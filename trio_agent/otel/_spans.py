@@ -1,22 +1,25 @@
 """The spans of one reply, made from its events.
 
-The conventions' names are spelled out, because the package that holds them is not stable.
+An observer runs in the task that causes the event. `ReplyStarted`, `RequestStarted` and
+`UsageReported` come in the reply's own task, where the model streams too, and `ToolStarted` comes
+in its call's task. So by changing the current span on those events, we put the spans that a hook,
+a model or a tool makes under the right one of ours.
 """
 
-import contextlib
-import json
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
 
 import attrs
 from opentelemetry import context, trace
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import Span
 
-from .. import EndReason, ModelError, ToolCall, ToolResult, ToolStatus, Usage, events
+from .. import EndReason, ToolCall, ToolResult, ToolStatus, Usage, events
+from ._attributes import Attributes, mark_failed, mark_interrupted, of_usage, span_name
+from ._chat import Chat
+from ._metrics import seconds_between
+from ._settings import Settings
 
-INTERRUPTED = "trio_agent.interrupted"
 TOOL_STATUS = "trio_agent.tool.status"
 
 # The sub-agents that this task is part of, by reply id. Their events come to their parent's
@@ -24,32 +27,14 @@ TOOL_STATUS = "trio_agent.tool.status"
 subagents: ContextVar[Mapping[str, "ReplySpans"]] = ContextVar("trio_agent.otel.subagents")
 
 
-@attrs.frozen
-class Settings:
-    tracer: trace.Tracer
-    capture_content: bool
-    agent_name: str | None
-    model: str | None = None
-    provider: str | None = None
-
-    @property
-    def of_model(self) -> dict[str, Any]:
-        return _known({"gen_ai.request.model": self.model, "gen_ai.provider.name": self.provider})
-
-    @property
-    def of_agent(self) -> dict[str, Any]:
-        return _known({"gen_ai.agent.name": self.agent_name})
-
-
 class ReplySpans:
-    """Owns one reply's span, and the open spans of its attempt, calls and sub-agents."""
+    """Owns one reply's span, and the open spans of its attempts, calls and sub-agents."""
 
     def __init__(self, settings: Settings, reply_id: str, parent: context.Context) -> None:
         self._settings = settings
-        # No event marks the start of a request. So its span starts when the work before it ended.
-        self._ready_at = time.time_ns()
+        self._began_at = time.time_ns()
         self._span = settings.tracer.start_span(
-            _name("invoke_agent", settings.agent_name),
+            span_name("invoke_agent", settings.agent_name),
             parent,
             attributes={
                 "gen_ai.operation.name": "invoke_agent",
@@ -57,105 +42,123 @@ class ReplySpans:
                 **settings.of_agent,
                 **settings.of_model,
             },
-            start_time=self._ready_at,
+            start_time=self._began_at,
         )
         self._context = trace.set_span_in_context(self._span, parent)
-        self._conversation: dict[str, str] = {}
+        self._conversation: Attributes = {}
         self.usage = Usage()
-        self._chat: _Chat | None = None
-        self._tools: dict[str, Span] = {}  # By call id.
+        self._chat: Chat | None = None  # The attempt that is under way.
+        # Finished attempts whose response may yet be voided. A paused response has several.
+        self._unsettled: list[Chat] = []
+        self._tools: dict[str, tuple[Span, int]] = {}  # With its start time, by call id.
         self._subagents: dict[str, ReplySpans] = {}  # By reply id: one call may run several.
 
     def adopt(self, settings: Settings) -> None:
         """Go on with a sub-agent's own settings."""
         name = settings.agent_name or self._settings.agent_name
         self._settings = attrs.evolve(settings, agent_name=name)
-        self._span.update_name(_name("invoke_agent", name))
+        self._span.update_name(span_name("invoke_agent", name))
         self._span.set_attributes(self._settings.of_agent | settings.of_model)
 
     def handle(self, event: events.Event) -> None:
         now = time.time_ns()
-        # A response's calls, or its error, are told straight after its end.
-        if self._chat and self._chat.ended_at and not isinstance(event, events.ToolRequested):
-            self._chat.close(event.error if isinstance(event, events.Retrying) else None)
-            self._chat = None
         match event:
             case events.ReplyStarted():
                 self._conversation = {"gen_ai.conversation.id": event.conversation_id}
                 self._span.set_attributes(self._conversation)
-                # This and ToolStarted come in a task that ends with the span: no need to detach.
-                context.attach(self._context)
-            case events.TextDelta():
-                self._open_chat(now).add("text", event.text, now)
-            case events.ReasoningDelta():
-                self._open_chat(now).add("reasoning", event.text, now)
+                _make_current(self._span)
+            case events.RequestStarted():
+                self._start_chat(event, now)
+            case events.TextDelta() | events.ReasoningDelta() | events.ToolCallDelta():
+                if self._chat:
+                    self._chat.add(event, now)
             case events.UsageReported():
-                self.usage += event.usage
-                self._open_chat(now).finish(event, now)
-                self._ready_at = now
-            case events.ToolRequested() if self._chat:
-                self._chat.calls.append(event.call)
-            case events.Retrying():
-                self._ready_at = now + round(event.delay * 1e9)
-            case events.Steered():
-                self._ready_at = now
+                self._finish_chat(event, now)
+            case events.Retrying() if self._unsettled:
+                self._unsettled.pop().end(is_void=True)
+            case events.ResponseVoided():
+                self._settle(is_void=True)
+            case events.ToolRequested():
+                self._settle()
             case events.ToolStarted():
-                context.attach(trace.set_span_in_context(self._tool(event.call, now)))
+                _make_current(self._tool(event.call, now))
             case events.ToolFinished():
                 self._finish_tool(event.call, event.result, now)
-                self._ready_at = now
             case events.SubagentEvent():
                 self._pass_down(event.call, event.event, now)
             case events.ReplyEnded():
-                self.end(event.reason, now)
+                self.end(event.reason, event.error, now)
 
-    def _start(self, name: str, attributes: dict[str, Any], kind: SpanKind, at: int) -> Span:
-        return self._settings.tracer.start_span(
-            name, self._context, kind, attributes | self._conversation, start_time=at
-        )
+    # Attempts
 
-    def _open_chat(self, now: int) -> "_Chat":
-        if self._chat is None:
-            settings, began = self._settings, min(self._ready_at, now)
-            attributes = {"gen_ai.operation.name": "chat", **settings.of_model}
-            span = self._start(_name("chat", settings.model), attributes, SpanKind.CLIENT, began)
-            self._chat = _Chat(span, began, settings.capture_content and span.is_recording())
-        return self._chat
+    def _start_chat(self, request: events.RequestStarted, now: int) -> None:
+        if self._unsettled and request.message_id not in (None, self._unsettled[0].message_id):
+            self._settle()
+        self._chat = Chat(self._settings, request, self._context, self._conversation, now)
+        _make_current(self._chat.span)
+
+    def _finish_chat(self, report: events.UsageReported, now: int) -> None:
+        self.usage += report.usage
+        chat, self._chat = self._chat, None
+        if chat is None:
+            return
+        chat.finish(report, now)
+        _make_current(self._span)
+        if chat.message_id is None:  # Its response is no message, so nothing can void it.
+            chat.end()
+        else:
+            self._unsettled.append(chat)
+
+    def _settle(self, *, is_void: bool = False) -> None:
+        while self._unsettled:
+            self._unsettled.pop(0).end(is_void=is_void)
+
+    # Calls
+
+    def _labels_of(self, call: ToolCall) -> Attributes:
+        labels = {"gen_ai.tool.name": call.name, "gen_ai.tool.type": "function"}
+        return labels | self._settings.of_agent
 
     def _tool(self, call: ToolCall, now: int) -> Span:
         """The call's span. A call that resumes, or never starts, has no `ToolStarted`."""
         if call.id not in self._tools:
             attributes = {
                 "gen_ai.operation.name": "execute_tool",
-                "gen_ai.tool.name": call.name,
                 "gen_ai.tool.call.id": call.id,
-                "gen_ai.tool.type": "function",
-                **self._settings.of_agent,
+                **self._labels_of(call),
+                **self._conversation,
             }
             if self._settings.capture_content:
                 attributes["gen_ai.tool.call.arguments"] = call.arguments
-            name = _name("execute_tool", call.name)
-            self._tools[call.id] = self._start(name, attributes, SpanKind.INTERNAL, now)
-        return self._tools[call.id]
+            name = span_name("execute_tool", call.name)
+            span = self._settings.tracer.start_span(
+                name, self._context, attributes=attributes, start_time=now
+            )
+            self._tools[call.id] = span, now
+        return self._tools[call.id][0]
 
     def _finish_tool(self, call: ToolCall, result: ToolResult, now: int) -> None:
-        span = self._tool(call, now)
-        del self._tools[call.id]
+        has_run = call.id in self._tools
+        self._tool(call, now)
+        span, began_at = self._tools.pop(call.id)
         output = result.output if self._settings.capture_content else None
         span.set_attributes(
             {TOOL_STATUS: result.status.value, "trio_agent.tool.started": result.started}
         )
+        labels = self._labels_of(call)
         if result.status in (ToolStatus.ERROR, ToolStatus.TIMED_OUT):
-            _fail(span, result.status.value, output)
+            labels |= mark_failed(span, result.status.value, output)
         elif result.status in (ToolStatus.INTERRUPTED, ToolStatus.CANCELLED):
-            span.set_attribute(INTERRUPTED, True)
+            labels |= mark_interrupted(span)
         elif result.status is ToolStatus.OK and output is not None:
             span.set_attribute("gen_ai.tool.call.result", output)
         span.end(now)
+        if has_run:  # Otherwise each name that a model makes up would be a new time series.
+            self._settings.metrics.tool_seconds.record(seconds_between(began_at, now), labels)
 
     def _pass_down(self, call: ToolCall, event: events.Event, now: int) -> None:
         if event.reply_id not in self._subagents:
-            settings = Settings(self._settings.tracer, self._settings.capture_content, call.name)
+            settings = attrs.evolve(self._settings, agent_name=call.name, model=None, provider=None)
             parent = trace.set_span_in_context(self._tool(call, now), self._context)
             self._subagents[event.reply_id] = ReplySpans(settings, event.reply_id, parent)
         subagent = self._subagents[event.reply_id]
@@ -165,93 +168,32 @@ class ReplySpans:
         elif isinstance(event, events.ReplyEnded):
             self.usage += self._subagents.pop(event.reply_id).usage
 
-    def end(self, reason: EndReason, now: int) -> None:
+    # The end
+
+    def end(self, reason: EndReason, error: Exception | None, now: int) -> None:
+        span, settings = self._span, self._settings
+        self._settle()
+        if self._chat:  # An observer stopped the reply on `RequestStarted`.
+            self._chat.abandon(now)
         # Still open are the calls whose sub-agent has parked, and sub-agents that were given an
         # answer but did not get to run.
         for subagent in self._subagents.values():
-            subagent.end(reason, now)
-        for span in self._tools.values():
-            span.set_attribute(TOOL_STATUS, "parked")
-            span.end(now)
-        self._span.set_attributes({"trio_agent.reply.reason": reason.value, **_usage(self.usage)})
-        if reason is EndReason.INTERRUPTED:
-            self._span.set_attribute(INTERRUPTED, True)
-        elif reason in (EndReason.FAILED, EndReason.LIMIT_EXCEEDED):
-            _fail(self._span, reason.value, None)
-        self._span.end(now)
-
-
-class _Chat:
-    """Owns one attempt's span, and the content collected for it."""
-
-    def __init__(self, span: Span, began_at: int, capture_content: bool) -> None:
-        self._span = span
-        self._began_at = began_at
-        self._capture_content = capture_content
-        self._has_chunk = False
-        self._parts: list[tuple[str, list[str]]] = []
-        self._finish_reason = ""
-        self.calls: list[ToolCall] = []
-        self.ended_at: int | None = None
-
-    def add(self, kind: str, text: str, now: int) -> None:
-        if not self._has_chunk:
-            self._has_chunk = True
-            seconds = (now - self._began_at) / 1e9
-            self._span.set_attribute("gen_ai.response.time_to_first_chunk", seconds)
-        if self._capture_content:
-            if not self._parts or self._parts[-1][0] != kind:
-                self._parts.append((kind, []))
-            self._parts[-1][1].append(text)
-
-    def finish(self, report: events.UsageReported, now: int) -> None:
-        self.ended_at, self._finish_reason = now, report.finish_reason
-        self._span.set_attributes(_usage(report.usage))
-        self._span.set_attribute("gen_ai.response.finish_reasons", [report.finish_reason])
-
-    def close(self, error: ModelError | None) -> None:
-        """Only an error that is retried is known. The last one goes to the reply's caller."""
+            subagent.end(reason, error, now)
+        for tool_span, _ in self._tools.values():
+            tool_span.set_attribute(TOOL_STATUS, "parked")
+            tool_span.end(now)
+        span.set_attributes({"trio_agent.reply.reason": reason.value, **of_usage(self.usage)})
+        labels = settings.of_agent
         if error is not None:
-            _fail(self._span, type(error).__name__, str(error) if self._capture_content else None)
-        elif self._finish_reason == "error":
-            _fail(self._span, "_OTHER", None)
-        elif self._finish_reason in ("interrupted", "client_reasoning_limit"):
-            self._span.set_attribute(INTERRUPTED, True)
-        if self._capture_content:
-            parts = [{"type": kind, "content": "".join(texts)} for kind, texts in self._parts]
-            parts += map(_call_part, self.calls)
-            message = {"role": "assistant", "parts": parts, "finish_reason": self._finish_reason}
-            text = json.dumps([message], ensure_ascii=False)
-            self._span.set_attribute("gen_ai.output.messages", text)
-        self._span.end(self.ended_at)
+            labels |= mark_failed(span, type(error).__name__, settings.message_of(error))
+        elif reason in (EndReason.FAILED, EndReason.LIMIT_EXCEEDED):
+            labels |= mark_failed(span, "_OTHER", None)
+        elif reason is EndReason.INTERRUPTED:
+            labels |= mark_interrupted(span)
+        span.end(now)
+        settings.metrics.reply_seconds.record(seconds_between(self._began_at, now), labels)
 
 
-def _call_part(call: ToolCall) -> dict[str, Any]:
-    arguments = call.arguments
-    with contextlib.suppress(ValueError, RecursionError):  # A model may write anything.
-        arguments = json.loads(arguments)
-    return {"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}
-
-
-def _usage(usage: Usage) -> dict[str, Any]:
-    return {
-        "gen_ai.usage.input_tokens": usage.input_tokens,
-        "gen_ai.usage.output_tokens": usage.output_tokens,
-        "gen_ai.usage.cache_read.input_tokens": usage.cached_input_tokens,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
-        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
-        "trio_agent.usage.estimated": usage.estimated,
-    }
-
-
-def _fail(span: Span, kind: str, message: str | None) -> None:
-    span.set_attribute("error.type", kind)
-    span.set_status(StatusCode.ERROR, message)
-
-
-def _name(operation: str, subject: str | None) -> str:
-    return f"{operation} {subject}" if subject else operation
-
-
-def _known(attributes: dict[str, str | None]) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if value is not None}
+def _make_current(span: Span) -> None:
+    """For the rest of this task, or until the next such call. So there is nothing to detach."""
+    context.attach(trace.set_span_in_context(span))

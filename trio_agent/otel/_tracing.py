@@ -1,15 +1,17 @@
 """`Tracing`: which reply an event belongs to."""
 
 import trio
-from opentelemetry import context, trace
+from opentelemetry import context, metrics, trace
 
 from .. import events
 from ..errors import UsageError
-from ._spans import ReplySpans, Settings, subagents
+from ._metrics import metrics_of
+from ._settings import Settings
+from ._spans import ReplySpans, subagents
 
 
 class Tracing:
-    """An observer that makes spans by the GenAI conventions: `Agent(..., observers=[Tracing()])`.
+    """Makes spans and metrics by the GenAI conventions: `Agent(..., observers=[Tracing()])`.
 
     A reply is an `invoke_agent` span under the caller's current span, with a `chat` span for each
     model attempt and an `execute_tool` span for each call. A sub-agent's reply is traced under its
@@ -17,10 +19,11 @@ class Tracing:
     share one instance.
 
     Args:
-        agent_name: For `gen_ai.agent.name`. Events tell neither this nor the next two.
-        model: For `gen_ai.request.model`.
-        provider: For `gen_ai.provider.name`, such as "openai" or "anthropic".
+        agent_name: For `gen_ai.agent.name`.
+        model: For `gen_ai.request.model`, in place of each model's own name, a fallback's too.
+        provider: For `gen_ai.provider.name`, in place of each model's own `provider`.
         tracer_provider: By default the global one.
+        meter_provider: By default the global one.
         capture_content: Also record the model's output, the tools' arguments and results, and
             error messages. All of them may hold personal data.
     """
@@ -32,6 +35,7 @@ class Tracing:
         model: str | None = None,
         provider: str | None = None,
         tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: metrics.MeterProvider | None = None,
         capture_content: bool = False,
     ) -> None:
         for name, value in (("agent_name", agent_name), ("model", model), ("provider", provider)):
@@ -39,10 +43,13 @@ class Tracing:
                 raise UsageError(f"{name} must be a name, as a str, not {type(value).__name__}")
         if not isinstance(tracer_provider, trace.TracerProvider | None):
             raise UsageError(f"tracer_provider must be a TracerProvider, not {tracer_provider!r}")
+        if not isinstance(meter_provider, metrics.MeterProvider | None):
+            raise UsageError(f"meter_provider must be a MeterProvider, not {meter_provider!r}")
         if not isinstance(capture_content, bool):  # The text "false" would turn it on.
             raise UsageError(f"capture_content must be True or False, not {capture_content!r}")
         tracer = trace.get_tracer("trio_agent", tracer_provider=tracer_provider)
-        self._settings = Settings(tracer, capture_content, agent_name, model, provider)
+        instruments = metrics_of(meter_provider or metrics.get_meter_provider())
+        self._settings = Settings(tracer, instruments, capture_content, agent_name, model, provider)
         # By reply id, and then by the reply's own task: when an approval is given twice, the
         # block that is refused has the id of the one that runs.
         self._replies: dict[str, dict[trio.lowlevel.Task, ReplySpans]] = {}
