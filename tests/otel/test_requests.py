@@ -125,6 +125,17 @@ async def test_calls_are_captured_from_their_interleaved_deltas(autojump_clock):
     ]
 
 
+async def test_the_calls_of_a_cut_response_are_not_captured(autojump_clock):
+    async def stream(emit):
+        await emit(Call(index=0, id="c1", name="f", arguments='{"x": "rude'))
+        await trio.sleep_forever()
+
+    traces = Traces(capture_content=True)
+    with trio.move_on_after(1):
+        await Agent(Streaming(stream), hooks=[NoRudeness()], observers=[traces.tracing]).run("hi")
+    assert traces.values("chat", "gen_ai.output.messages") == [None]
+
+
 async def test_cost_is_told_only_when_it_is_known(autojump_clock):
     traces = Traces()
     for price in (Decimal("0.25"), None):

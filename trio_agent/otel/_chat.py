@@ -69,6 +69,8 @@ class Chat:
             trouble = mark_failed(span, type(error).__name__, settings.message_of(error))
         elif report.finish_reason in ("interrupted", "client_reasoning_limit"):
             trouble = mark_interrupted(span)
+        if trouble:  # A cut response keeps none of its calls, and no review sees them.
+            self._deltas = [d for d in self._deltas if not isinstance(d, events.ToolCallDelta)]
         metrics = settings.metrics
         metrics.chat_seconds.record(seconds_between(self._began_at, now), self._labels | trouble)
         metrics.add_usage(report.usage, self._labels, is_complete=not trouble)
