@@ -127,6 +127,8 @@ def bench(session: nox.Session) -> None:
     """Measure our cost beside a bare loop and two peers. The options: nox -s bench -- --help"""
     session.install(".", *group("bench"))
     session.run("python", "-m", "tests.benchmarks", *session.posargs, stderr=None)
+    if not session.posargs:
+        session.run("python", "-m", "tests.benchmarks.compaction")
 
 
 @nox.session(default=False)

@@ -8,6 +8,7 @@ from . import errors, events
 from ._agent import Agent
 from ._conversation.conversation import Conversation
 from ._data.answers import Answers, Approve, Continue, Deny, Pending, PendingKind, Provide
+from ._data.compaction import Compaction
 from ._data.limits import Limits
 from ._data.messages import (
     Attachment,
@@ -37,6 +38,7 @@ __all__ = [
     "Approve",
     "Attachment",
     "Citation",
+    "Compaction",
     "Continue",
     "Conversation",
     "ConversationBusy",

@@ -54,6 +54,7 @@ class Agent(Settings, Generic[Deps]):
         fallbacks: Models to try in turn when `model` is down, stalled or rate-limited.
         prices: A function of a model's name and a `Usage`. It returns the cost, or None if it
             does not know. `trio_agent.prices.list_price` is one.
+        compaction: A `Compaction`, to send the model less once a conversation nears its window.
     """
 
     def __repr__(self) -> str:
@@ -166,6 +167,22 @@ class Agent(Settings, Generic[Deps]):
                 await reply.wait()
 
         await interrupt(owner_of(conversation), reply_id, close)
+
+    @trio.lowlevel.enable_ki_protection
+    async def compact(
+        self, conversation: Conversation, *, deps: Deps | None = None
+    ) -> ReplyResult[None]:
+        """Have a summary stand for the older messages now, however much room there is.
+
+        This is a reply that gives no answer: it needs the conversation to be free, can be stopped,
+        and tells the observers. A parked reply stays parked. `deps` is for `prepare` hooks.
+        """
+        check_type("conversation", conversation, Conversation)
+        require_trio("Agent.compact()")
+        await (owner := owner_of(conversation)).catch_up()
+        reply_id = owner.log.current_reply_id or new_reply_id()
+        async with open_reply(self, conversation, reply_id, Reopen.TO_COMPACT, deps=deps) as reply:
+            return await reply.wait()
 
     def as_tool(
         self,

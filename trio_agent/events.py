@@ -12,6 +12,7 @@ from .errors import ModelError
 __all__ = [
     "ApprovalRequired",
     "AttachmentWithheld",
+    "Compacted",
     "Event",
     "ExecutionRequired",
     "ReasoningDelta",
@@ -59,13 +60,18 @@ class RequestStarted(Event):
 
     Attributes:
         model: The model's name.
-        message_id: The `Message.id` that the response gets if it is kept.
+        message_id: The `Message.id` that the response gets if it is kept. None if this asks for
+            a summary, which has no deltas.
         provider: Who serves the model, such as "openai", if the model says.
+        tokens: About how many tokens the request has.
+        window: How many the model takes, if `Compaction` has been told, or has found out.
     """
 
     model: str
     message_id: str | None
     provider: str | None = _detail()
+    tokens: int = attrs.field(default=0, kw_only=True)
+    window: int | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen
@@ -134,6 +140,24 @@ class AttachmentWithheld(Event):
     name: str | None
     media_type: str
     error: ModelError
+
+
+@attrs.frozen
+class Compacted(Event):
+    """From now on the model is sent less of the conversation. People still see all of it.
+
+    Attributes:
+        before, after: About how many tokens the request had, and now has.
+        summarised: Whether a new summary stands for the oldest messages.
+        clipped: Whether a recent prompt or result was too large by itself, and has been cut.
+        error: If set, no summary could be made, and the oldest messages were dropped instead.
+    """
+
+    before: int
+    after: int
+    summarised: bool = attrs.field(default=False, kw_only=True)
+    clipped: bool = attrs.field(default=False, kw_only=True)
+    error: ModelError | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen

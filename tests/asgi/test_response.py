@@ -11,6 +11,7 @@ from trio_agent import (
     Answers,
     Approve,
     Attachment,
+    Compaction,
     Conversation,
     Deny,
     Hook,
@@ -159,7 +160,13 @@ async def test_the_json_form_of_every_event(autojump_clock):
     sub_id = rig.seen.of(events.SubagentEvent)[0].event.reply_id
     expected = [
         {"type": "reply_started", "conversation_id": conversation.id},
-        {"type": "request_started", "model": "scripted", "message_id": conversation.messages[1].id},
+        {
+            "type": "request_started",
+            "model": "scripted",
+            "message_id": conversation.messages[1].id,
+            "tokens": rig.seen[1].tokens,
+            "window": None,
+        },
         {"type": "retrying", "attempt": 1, "delay": 2, "error": "rate_limited"},
         {"type": "reasoning_delta", "text": "hm"},
         {"type": "text_delta", "text": "é\n\ndata: x"},
@@ -210,18 +217,27 @@ async def test_the_json_form_of_every_event(autojump_clock):
     assert pinned == len(events.__all__) - 1, "a new kind of event needs its form pinned"
 
 
-RARE_EVENTS = {"response_voided": {"message_id"}}
+RARE_EVENTS = {
+    "response_voided": {"message_id"},
+    "compacted": {"before", "after", "summarised", "clipped", "error"},
+}
 
 
-async def test_the_json_form_of_a_rejected_response_and_of_cost(autojump_clock):
+async def test_the_json_form_of_rare_events_and_of_cost(autojump_clock):
     class Refuse(Hook):
         async def review(self, round, message):
             raise Rejected(SECRET)
 
-    rig = Rig(Turn(text="no"), hooks=[Refuse()], prices=lambda model, usage: Decimal("1E-7"))
-    client = await serve(rig.agent)
-    *_, voided, ended = client.events
-    assert voided.keys() - {"type", "reply_id"} == RARE_EVENTS[voided["type"]]
+    rig = Rig(
+        Turn(text="no"),
+        hooks=[Refuse()],
+        prices=lambda model, usage: Decimal("1E-7"),
+        compaction=Compaction(1000),
+    )
+    client = await serve(rig.agent, "word " * 1000)
+    _, compacted, *_, voided, ended = client.events
+    for event in (compacted, voided):
+        assert event.keys() - {"type", "reply_id"} == RARE_EVENTS[event["type"]]
     assert (ended["error"], ended["usage"]["cost"]) == ("rejected", "0.0000001")
     assert SECRET not in client.body
 

@@ -10,7 +10,7 @@ import httpx
 import pytest
 import trio
 
-from trio_agent import Agent, Conversation, events
+from trio_agent import Agent, Compaction, Conversation, Limits, events
 from trio_agent.models import Anthropic, OpenAIChat, OpenAIResponses
 
 URL = os.environ.get("TRIO_AGENT_LIVE_URL", "")
@@ -87,3 +87,31 @@ async def test_typed_output(model):
 
     result = await Agent(model, max_output_tokens=50).run("The capital of France?", output=Capital)
     assert isinstance(result.output, Capital)
+
+
+async def test_a_conversation_of_several_windows_goes_on(model):
+    async with httpx.AsyncClient() as client:
+        slots = await client.get(httpx.URL(URL).copy_with(path="/slots"))
+    window = slots.json()[0]["n_ctx"]
+
+    async def get_weather(city: str) -> str:
+        """Get the weather in a city"""
+        return "Sunny, 21 C. " + "The wind is calm and the sky is clear. " * (window // 8)
+
+    seen, conversation = [], Conversation()
+    agent = Agent(
+        model,
+        tools=[get_weather],
+        max_output_tokens=60,
+        limits=Limits(tool_output_bytes=None),
+        compaction=Compaction(),
+        observers=[seen.append],
+    )
+    notes = "Here is a note, to which you just say OK. " + "Buy milk and bread. " * (window // 24)
+    for prompt in ["What is the weather in Paris?", *[notes] * 6, "Say hello."]:
+        assert (await agent.run(prompt, conversation)).reason == "completed"
+    assert conversation.tool_results
+    assert len(conversation.to_json()) / 4 > 2 * window
+    assert [e.window for e in seen if isinstance(e, events.RequestStarted)][-1] == window
+    assert sum(isinstance(e, events.Retrying) for e in seen) == 1
+    assert any(isinstance(e, events.Compacted) and e.summarised for e in seen)

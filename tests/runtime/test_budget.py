@@ -48,7 +48,7 @@ async def test_a_response_that_passes_the_limit_is_kept_and_its_calls_do_not_run
     await assert_can_go_on(conversation)
 
 
-@pytest.mark.parametrize(("prompt", "requests"), [("hi", 1), ("long " * 100, 0)])
+@pytest.mark.parametrize(("prompt", "requests"), [("hi", 1), ("long " * 200, 0)])
 async def test_no_request_is_made_that_is_sure_to_pass_it(prompt, requests):
     model = ScriptedModel([costing(100, call("a")), Turn()])
     with pytest.raises(LimitExceeded) as caught:

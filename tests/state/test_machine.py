@@ -196,7 +196,7 @@ class Conversations(RuleBasedStateMachine):
 
     @invariant()
     def the_history_is_fit_to_send_once_all_calls_have_results(self):
-        assert self.log.latest_calls or history_fault(self.log.history.for_models) is None
+        assert self.log.latest_calls or history_fault(self.log.history.for_models.messages) is None
         assert self.log.usage.total_tokens == self.tokens
 
     def teardown(self):

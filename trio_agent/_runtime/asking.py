@@ -4,31 +4,40 @@ Each attempt has a round of its own from the hooks. Another attempt follows in t
 
 - The model failed, and `Retries` has it, or a fallback, try again.
 - The provider refused the request, and a file may be to blame (`_state.withholding`).
+- The request was too large for the model, and `compaction` can make room.
 - The provider paused, and will go on if it is sent its own output.
 - A `review` hook has sent the response back.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 import trio
 
 from .. import events
 from .._cancel import launch_gate, without_cancelled
+from .._data.compaction import Compaction
 from .._data.messages import Message, TextPart
 from .._data.model import Request
 from .._logging import logger
+from .._state.model_view import SILENCE
 from .._state.response import Response
 from .._state.sending import size_of
 from .._state.withholding import Suspects, without
 from .._text import size
-from ..errors import ModelError, Rejected
+from ..errors import ContextOverflow, ModelError, Rejected
 from ..tools._tool import size_of_tool
 from .attempt import Attempt, Question, announce
 from .context import ReplyContext
 from .retries import Retries
 from .round import Round
+from .window import add_advice, learn_from_usage
+
+if TYPE_CHECKING:
+    from .compaction import Compactor
+
+_NEEDS_COMPACTION = "this is too long without Agent(compaction=Compaction())"
 
 
 class Retry(NamedTuple):
@@ -47,6 +56,9 @@ class Asking:
         self._rejections = rejections
         self._retries = Retries(settings.fallbacks, settings.retries)
         self._suspects = Suspects()
+        self._compactor = (
+            _make_compactor(context, settings.compaction) if settings.compaction else None
+        )
         self._complaints: list[Message] = []  # What the model is told of rejected responses.
 
     async def run(self) -> Round:
@@ -81,6 +93,12 @@ class Asking:
             response.keep_held_back()
 
     async def _prepare(self) -> tuple[Round, Question]:
+        round, question = await self._put_together()
+        if self._compactor and await self._compactor.make_room(question):
+            return await self._put_together()
+        return round, question
+
+    async def _put_together(self) -> tuple[Round, Question]:
         context, log = self._context, self._context.recorder.log
         await context.owner.wait_saved()
         await launch_gate()
@@ -90,7 +108,7 @@ class Asking:
                 context.recorder.add_steering(context.steering.pop(0))
             await launch_gate()  # An observer of those messages may have stopped the reply.
 
-        messages = (*log.history.for_models, *self._complaints)
+        messages = (*log.history.for_models.messages, *self._complaints)
         round = await context.hooks.prepare(context.make_round(log.latest.rounds + 1, messages))
         if (model := self._retries.choose(round.model)) is not round.model:
             round = attrs.evolve(round, model=model)
@@ -98,19 +116,7 @@ class Asking:
             left = tuple(without(round.messages, self._suspects.guess))
             round = attrs.evolve(round, messages=left)
 
-        request = Request(
-            messages=round.messages,
-            instructions=round.instructions,
-            tools=round.tools,
-            max_output_tokens=context.settings.max_output_tokens,
-            output_schema=context.output_schema,
-        )
-        total = size(round.instructions or "") + sum(map(size_of_tool, round.tools))
-        # Adding up the whole history would make a round cost more than it adds.
-        total += (
-            log.history.size if round.messages is messages else sum(map(size_of, round.messages))
-        )
-        return round, Question(model, request, total, self.response.id, round.number == 1)
+        return round, _question(context, round, is_the_history=round.messages is messages)
 
     def _continuation(self, round: Round, question: Question) -> Question:
         parts = self.response.paused_parts
@@ -129,11 +135,17 @@ class Asking:
         finally:
             if self._suspects.guess and attempt.has_output:
                 self._withhold()
-            response.add_attempt(*attempt.account(), will_retry=retry is not None)
+            output, report = attempt.account()
+            response.add_attempt(output, report, will_retry=retry is not None)
+        if attempt.error is None:
+            view = context.recorder.log.history.for_models
+            sure_size = question.size - (view.size - view.sure_size)
+            learn_from_usage(question.model, report.usage, sure_size)
         if attempt.error is not None and retry is None:
             raise attempt.error
         # Only the model that paused a response can go on with it, and only for the same request.
-        if response.is_paused and retry and (self._retries.place != place or self._suspects.guess):
+        is_the_same = self._retries.place == place and retry and retry.error.retryable
+        if response.is_paused and retry and not is_the_same:
             response.void()
         return retry
 
@@ -145,6 +157,11 @@ class Asking:
             return Retry(error, delay)
         if not attempt.has_output and self._suspects.guess_again(error, question.request.messages):
             return Retry(error)
+        if isinstance(error, ContextOverflow):
+            if self._compactor is None:
+                add_advice(error, _NEEDS_COMPACTION)
+            elif self._compactor.can_recover(error, question):
+                return Retry(error)
         return None
 
     def _withhold(self) -> None:
@@ -175,3 +192,42 @@ class Asking:
             return Retry(refusal)
         self.response.accept()
         return None
+
+
+def _question(context: ReplyContext, round: Round, *, is_the_history: bool) -> Question:
+    log = context.recorder.log
+    view = log.history.for_models
+    request = Request(
+        messages=round.messages,
+        instructions=round.instructions,
+        tools=round.tools,
+        max_output_tokens=context.settings.max_output_tokens,
+        output_schema=context.output_schema,
+    )
+    total = size(round.instructions or "") + sum(map(size_of_tool, round.tools))
+    # Adding up the whole history would make a round cost more than it adds.
+    total += view.size if is_the_history else sum(map(size_of, round.messages))
+    message_id = log.next_message_id("assistant")
+    return Question(
+        round.model, request, total, view.tokens_in(total), message_id, round.number == 1
+    )
+
+
+def _make_compactor(context: ReplyContext, setting: Compaction) -> "Compactor":
+    from .compaction import Compactor  # Most programs need not pay for importing it.
+
+    return Compactor(context, setting)
+
+
+async def compact_now(context: ReplyContext) -> None:
+    """All that a reply of `Agent.compact` does. Hooks prepare its round as if for a request."""
+    await launch_gate()
+    log = context.recorder.log
+    messages = tuple(log.history.for_models.messages[: -1 if log.latest_calls else None])
+    if any(message.role == "assistant" for message in messages):
+        if messages[-1].role == "assistant":  # Hooks expect a request, so the user has to be last.
+            messages += (SILENCE,)
+        round = await context.hooks.prepare(context.make_round(log.latest.rounds + 1, messages))
+        question = _question(context, round, is_the_history=round.messages is messages)
+        compactor = _make_compactor(context, context.settings.compaction or Compaction())
+        await compactor.compact_now(question)

@@ -23,8 +23,10 @@ from .._data.usage import NO_USAGE, Usage
 from .._logging import logger
 from .._stall import StallDeadline
 from .._state.draft import Draft
+from .._state.subagents import ignore_events
 from ..errors import StreamStalled, StreamTruncated, UsageError
 from .context import ReplyContext
+from .window import window_of
 
 _EMITS_PER_YIELD = 64  # One read of a socket can hold hundreds of deltas.
 
@@ -34,13 +36,15 @@ class Question(NamedTuple):
 
     Attributes:
         size: About how many bytes the request has.
-        message_id: That of the response.
+        tokens: About how many tokens that is.
+        message_id: That of the response. None for a summary, whose text readers do not get.
         is_first: Whether it asks for the reply's first response, where a call may be forced.
     """
 
     model: Model
     request: Request
     size: int
+    tokens: int
     message_id: str | None
     is_first: bool
 
@@ -50,10 +54,10 @@ async def announce(context: ReplyContext, question: Question) -> None:
     await launch_gate()
     recorder, name = context.recorder, name_of(question.model)
     if context.budget.cost_limits:
-        # The least that it can cost: all that was sent before comes from the provider's cache.
-        history = recorder.log.history
-        tokens = history.tokens_in(question.size)
-        cached = min(history.counted.tokens, tokens) if history.counted else 0
+        # The least that it can cost: what the provider has counted before comes from its cache,
+        # and the rest has only half the tokens that we estimate.
+        cached = min(recorder.log.history.for_models.counted_tokens, question.tokens)
+        tokens = cached + (question.tokens - cached) // 2
         least = Usage(
             input_tokens=tokens, cached_input_tokens=cached, output_tokens=1, estimated=True
         )
@@ -65,6 +69,8 @@ async def announce(context: ReplyContext, question: Question) -> None:
             name,
             question.message_id,
             provider=provider if isinstance(provider, str) else None,
+            tokens=question.tokens,
+            window=window_of(question.model, context.settings.compaction),
             reply_id=recorder.reply_id,
         )
     )
@@ -121,19 +127,20 @@ class Attempt:
             raise UsageError("emit() was called after stream() had ended")
         context, draft = self._context, self._draft
         queue, reply_id = context.events, context.recorder.reply_id
+        publish = ignore_events if self._question.message_id is None else queue.publish
         for chunk in chunks:
             if self._over_limit and type(chunk) is not Counts:
                 continue
             if text := draft.add(chunk):
                 if type(chunk) is Text:
-                    queue.publish(events.TextDelta(text, reply_id=reply_id))
+                    publish(events.TextDelta(text, reply_id=reply_id))
                 else:
-                    queue.publish(events.ReasoningDelta(text, reply_id=reply_id))
+                    publish(events.ReasoningDelta(text, reply_id=reply_id))
                     spent = draft.reasoning_bytes
                     self._over_limit = context.stop.enforce_limit("reasoning_bytes", spent)
             elif type(chunk) is Call or type(chunk) is Finish:
                 for delta in draft.take_call_deltas(chunk):
-                    queue.publish(events.ToolCallDelta(*delta, reply_id=reply_id))
+                    publish(events.ToolCallDelta(*delta, reply_id=reply_id))
         if queue.is_full():
             self._stall.pause()
             await queue.wait_for_room()

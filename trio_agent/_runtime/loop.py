@@ -44,7 +44,7 @@ from .._state.log import Log
 from .._state.recorder import Recorder
 from .._state.reply_states import Lifecycle, ReplyStep
 from ..errors import LimitExceeded
-from .asking import Asking
+from .asking import Asking, compact_now
 from .budget import Budget
 from .context import ReplyContext
 from .event_queue import EventQueue, Observer
@@ -159,6 +159,9 @@ class Loop:
     async def _open_and_run(self, opening: Opening) -> EndReason:
         if self._writer is not None and not await self._writer.wait_for_lease():
             return EndReason.FAILED
+        if opening is Reopen.TO_COMPACT:
+            await compact_now(self._open(opening)[0])
+            return EndReason.PARKED if subagents.pending(self._owner.log) else EndReason.COMPLETED
         if opening is not Reopen.TO_CLOSE:
             return await self._run_rounds(*self._open(opening))
         # Another process may have finished the reply while we waited for the lease.
@@ -168,7 +171,7 @@ class Loop:
 
     def _open(self, opening: Opening) -> tuple[ReplyContext, Scheduler]:
         log, settings, parent = self._owner.log, self._settings, self._parent
-        check_opening(opening, log, settings)
+        check_opening(opening, self.id, log, settings)
         if opening is not Reopen.TO_CLOSE:
             self.events.publish(events.ReplyStarted(self._owner.id, reply_id=self.id))
         hooks = (parent.hooks if parent else Hooks()).around(settings.hooks)
@@ -246,8 +249,8 @@ class Loop:
         if self._lifecycle.is_stopping:
             reason = EndReason.INTERRUPTED
         if recorder and reason is not EndReason.PARKED:
-            recorder.stop_calls()
-        # stop_calls() runs the observers, and one may raise. So we look at the error after it.
+            recorder.close_calls()
+        # close_calls() runs the observers, and one may raise. So we look at the error after it.
         if stop.error is not None:
             is_limit = isinstance(stop.error, LimitExceeded)
             reason = EndReason.LIMIT_EXCEEDED if is_limit else EndReason.FAILED
@@ -288,7 +291,7 @@ async def _round_of_latest_calls(context: ReplyContext) -> Round:
     """The round in which they were made, put together anew by the agent that resumes them."""
     await launch_gate()
     log = context.recorder.log
-    round = context.make_round(log.latest.rounds, tuple(log.history.for_models[:-1]))
+    round = context.make_round(log.latest.rounds, tuple(log.history.for_models.messages[:-1]))
     return await context.hooks.prepare(round)
 
 

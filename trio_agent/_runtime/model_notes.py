@@ -21,10 +21,16 @@ class ModelNotes:
     Attributes:
         model: Kept so that no other object can get its `id`.
         rests_until: It has just failed, so until this time the fallbacks go first.
+        window: The tokens that it takes, as an overflow has shown.
+        window_is_a_guess: The overflow did not say, so `window` is the size of its request.
+        cuts_requests: We have warned that its server seems to cut requests short.
     """
 
     model: Model
     rests_until: float = -math.inf
+    window: int | None = None
+    window_is_a_guess: bool = False
+    cuts_requests: bool = False
 
 
 _notes = trio.lowlevel.RunVar[dict[int, ModelNotes]]("trio_agent model notes")

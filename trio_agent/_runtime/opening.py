@@ -11,7 +11,7 @@ from .._state.answering import check_answers, edited_arguments
 from .._state.editing import check_can_continue, check_cut
 from .._state.log import Log
 from .._state.recorder import Recorder, Redact
-from ..errors import InvalidAnswers, ToolError
+from ..errors import ConversationBusy, InvalidAnswers, ToolError
 from ..tools._tool import Tool, body_of
 from .hooks import Hooks
 from .settings import Settings
@@ -29,12 +29,13 @@ class Reopen(enum.Enum):
 
     TO_RESUME = enum.auto()  # It is a sub-agent, and its parent has recorded the answers for it.
     TO_CLOSE = enum.auto()  # It is parked, or its process died, and someone has pressed Stop.
+    TO_COMPACT = enum.auto()  # For `Agent.compact`, which has a new id if every reply is over.
 
 
 Opening: TypeAlias = Ask | Answers | Reopen
 
 
-def check_opening(opening: Opening, log: Log, settings: Settings) -> None:
+def check_opening(opening: Opening, reply_id: str, log: Log, settings: Settings) -> None:
     """Raise, having changed nothing, unless the opening fits the log."""
     if isinstance(opening, Answers):
         check_answers(log, opening)
@@ -44,6 +45,14 @@ def check_opening(opening: Opening, log: Log, settings: Settings) -> None:
             check_cut(log, opening.replacing)
         if isinstance(opening.prompt, Continue):
             check_can_continue(log, opening.replacing)
+    elif opening is Reopen.TO_COMPACT:
+        _check_is_current(reply_id, log)
+
+
+def _check_is_current(reply_id: str, log: Log) -> None:
+    """We chose the id before we had the lease: that of the reply yet to end, or else a new one."""
+    if log.current_reply_id != (reply_id if reply_id in log.reply_ids else None):
+        raise ConversationBusy("another reply has just had the conversation, and has changed it")
 
 
 def record_opening(
@@ -60,6 +69,9 @@ def record_opening(
                 inner = inner.around(agent.hooks)
         return inner.redactor(fail)
 
+    if opening is Reopen.TO_COMPACT:
+        recorder.open_to_compact()
+        return
     recorder.open_reply()
     if isinstance(opening, Answers):
         recorder.add_answers(opening, redactor_of)

@@ -132,7 +132,7 @@ async def open_reply(
     owner = owner_of(conversation)
     owner.check_free()
     if not owner.is_stored:  # A stored conversation has to catch up first.
-        check_opening(opening, owner.log, settings)
+        check_opening(opening, reply_id, owner.log, settings)
     if output is not None:
         first_observers = (*first_observers, output.partial.observe)
     try:

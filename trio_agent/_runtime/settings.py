@@ -9,6 +9,7 @@ import attrs
 
 from .._cancel import DEFAULT_GRACE
 from .._checks import check_count, check_seconds, check_type
+from .._data.compaction import Compaction
 from .._data.limits import Limits
 from .._data.model import Model, check_model
 from .._data.usage import Usage
@@ -57,6 +58,7 @@ class Settings:
     hooks: tuple[Hook, ...] = attrs.field(default=(), converter=as_hooks, kw_only=True)
     fallbacks: tuple[Model, ...] = attrs.field(default=(), converter=_as_models, kw_only=True)
     prices: Prices | None = attrs.field(default=None, kw_only=True)
+    compaction: Compaction | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         for model in (self.model, *self.fallbacks):
@@ -69,6 +71,8 @@ class Settings:
         check_count("max_parallel", self.max_parallel, least=1)
         check_count("retries", self.retries)
         check_seconds("grace", self.grace)
+        if self.compaction is not None:
+            check_type("compaction", self.compaction, Compaction)
         if self.prices is not None and not _is_plain_function(self.prices):
             raise UsageError(
                 f"prices must be a plain function of a model's name and a Usage: {self.prices!r}"

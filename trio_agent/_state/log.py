@@ -9,10 +9,11 @@ from .._data.answers import Pending, PendingKind
 from .._data.messages import EndReason, Message, ToolCall, ToolResult
 from .._data.usage import NO_USAGE, Usage
 from .call_states import CallState, CallStep, IllegalTransition, TrackedCall
-from .history import Count, History
+from .history import History
 from .records import (
     Allowed,
     Closed,
+    Compacted,
     Edited,
     Finished,
     Nested,
@@ -35,6 +36,7 @@ class LatestReply:
     Attributes:
         id: Its id, which it keeps when it resumes.
         reason: Why it closed. None while it is open: either it is running, or its process died.
+        is_unfinished: Whether it is open, or closed only because its worker was shutting down.
         rounds, calls, tokens, cost: What it has spent of its `Limits`, counted across parking.
         said: How many messages it has of each role.
         usage: What it has spent since it last opened.
@@ -42,6 +44,7 @@ class LatestReply:
 
     id: str
     reason: EndReason | None = None
+    is_unfinished: bool = False
     rounds: int = 0
     calls: int = 0
     tokens: int = 0
@@ -104,9 +107,10 @@ class Log:
 
     @property
     def current_reply_id(self) -> str | None:
-        """The id of the latest reply, if it is running, parked, or was left by a dead process."""
-        is_over = self.latest.reason not in (None, EndReason.PARKED) and not self.latest_calls
-        return None if is_over else self.latest.id
+        """The id of the latest reply, if it is running, parked or unfinished."""
+        latest = self.latest
+        may_go_on = latest.is_unfinished or latest.reason is EndReason.PARKED or self.latest_calls
+        return latest.id if may_go_on else None
 
     def rule_for(self, call: ToolCall) -> str:
         """The name under which an approval of this call is remembered."""
@@ -142,10 +146,13 @@ class Log:
                 if reply_id != self.latest.id:
                     self.latest = LatestReply(reply_id)
                 self.latest.reason, self.latest.usage = None, NO_USAGE
+                self.latest.is_unfinished = True
             case Closed():
-                self.latest.reason = record.reason
+                self.latest.reason, self.latest.is_unfinished = record.reason, record.unfinished
             case Withheld():
-                self.history.withhold(record)
+                self.history.for_models.withhold(record)
+            case Compacted():
+                self.history.for_models.compact(record)
             case Edited():
                 self._edit(self._call(record.call_id), record.arguments)
             case Rewound():
@@ -209,7 +216,7 @@ class Log:
         match self.records[-1:]:
             case [Spent(usage)] if message.role == "assistant" and not message.incomplete:
                 if usage.input_tokens and not usage.estimated:
-                    self.history.counted = Count(usage.input_tokens, self.history.size)
+                    self.history.for_models.note_count(usage.input_tokens)
         role, message_id = message.role, self.id_for(message)
         self.latest.said[role] = self.latest.said.get(role, 0) + 1
         self._results_id = f"{message_id}-r"

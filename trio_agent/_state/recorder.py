@@ -22,7 +22,18 @@ from . import subagents
 from .answering import edited_arguments, new_pending_id
 from .call_states import CallState, CallStep, TrackedCall
 from .log import Log
-from .records import Allowed, Closed, Edited, Finished, Opened, Rewound, Said, Spent, Stepped
+from .records import (
+    Allowed,
+    Closed,
+    Compacted,
+    Edited,
+    Finished,
+    Opened,
+    Rewound,
+    Said,
+    Spent,
+    Stepped,
+)
 from .results import make_result
 from .withholding import Suspects
 
@@ -62,15 +73,25 @@ class Recorder:
         self.finish_reason: str | None = None
         self.stopped_singly: set[str] = set()
         self._output_limit = output_limit
+        self._as_found: Closed | None = None  # How a reply that only compacts has to close.
 
     # The reply
 
     def open_reply(self) -> None:
         """Begin a reply, resume a parked one, or take over one whose process died."""
-        was_left_open = self.log.latest.reason is None
+        was_left_open = self.log.latest.is_unfinished
         self.log.append(Opened(self.reply_id))
         if was_left_open:
             self._recover_from_crash()
+
+    def open_to_compact(self) -> None:
+        """Open for `Agent.compact`, which leaves a parked or unfinished reply as it finds it."""
+        latest = self.log.latest
+        self._as_found = Closed(self.reply_id, EndReason.COMPLETED)
+        if self.reply_id == latest.id:
+            reason = latest.reason or EndReason.INTERRUPTED
+            self._as_found = Closed(self.reply_id, reason, latest.is_unfinished)
+        self.log.append(Opened(self.reply_id, only_compacts=self.reply_id != latest.id))
 
     def _recover_from_crash(self) -> None:
         """Finish the calls that a dead process left. Those that wait for an answer still wait."""
@@ -109,8 +130,16 @@ class Recorder:
         for log, publish, call in subagents.walk(self.log, self.publish):
             yield Recorder(log, log.latest.id, publish, self._output_limit, self.redact), call
 
+    def close_calls(self) -> None:
+        """The reply is closing, and does not park. So each of its calls gets its result."""
+        if self._as_found is None:
+            self.stop_calls()
+
     def close_reply(self, reason: EndReason) -> None:
-        """Append the reply's last record. Unless it parks, its calls must have their results."""
+        """Append the reply's last record. Unless it parks, `close_calls` comes first."""
+        if self._as_found is not None:
+            self.log.append(self._as_found)
+            return
         if reason in (EndReason.INTERRUPTED, EndReason.LIMIT_EXCEEDED):
             self._make_stop_visible()
         self.log.append(Closed(self.reply_id, reason))
@@ -151,6 +180,9 @@ class Recorder:
                     file.name, file.media_type, suspects.error, reply_id=self.reply_id
                 )
             )
+
+    def compact(self, record: Compacted) -> None:
+        self.log.append(record)
 
     def add_response(self, response: Message, *first: events.Event) -> None:
         self.log.append(Said(response))

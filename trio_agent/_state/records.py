@@ -14,9 +14,13 @@ from .call_states import CallStep
 
 @attrs.frozen
 class Opened:
-    """A reply began, resumed, or was taken over from a process that died."""
+    """A reply began, resumed, or was taken over from a process that died.
+
+    One that `only_compacts` is from `Agent.compact`, and asks the model for no answer.
+    """
 
     reply_id: str
+    only_compacts: bool = False
 
 
 @attrs.frozen
@@ -80,15 +84,56 @@ class Rewound:
 
 
 @attrs.frozen
+class Summary:
+    """What the model gets in place of the messages up to and including the one with id `through`.
+
+    Attributes:
+        from_user: The user's own messages among them.
+        from_model: The summary, and the calls that were cut short. It may hold what tools wrote, so
+            it is sent as the model's words, and not as the user's.
+    """
+
+    through: str
+    from_user: str
+    from_model: str
+
+
+@attrs.frozen
+class Compacted:
+    """The model is to be sent less. People still see everything.
+
+    Attributes:
+        summary: It replaces the oldest messages, and any earlier summary.
+        stubs_through: Up to and including this message, stubs replace tools' outputs and files.
+        clip: In what is left, each text from the user or a tool is clipped to this many bytes.
+    """
+
+    summary: Summary | None = None
+    stubs_through: str | None = None
+    clip: int | None = None
+
+
+@attrs.frozen
 class Closed:
-    """A reply ended, or parked."""
+    """A reply ended, or parked. One that is `unfinished` was stopped, and is to be taken up."""
 
     reply_id: str
     reason: EndReason
+    unfinished: bool = False
 
 
 Plain: TypeAlias = (
-    Opened | Said | Spent | Stepped | Edited | Finished | Allowed | Withheld | Rewound | Closed
+    Opened
+    | Said
+    | Spent
+    | Stepped
+    | Edited
+    | Finished
+    | Allowed
+    | Withheld
+    | Rewound
+    | Compacted
+    | Closed
 )
 
 
@@ -112,6 +157,10 @@ def lowest_version(record: Record) -> int:
             return 1 if record.usage.cost is None else 2
         case Said():
             return 2 if record.message.id else 1
-        case Opened() | Stepped() | Finished() | Allowed() | Closed():
+        case Opened():
+            return 2 if record.only_compacts else 1
+        case Closed():
+            return 2 if record.unfinished else 1
+        case Stepped() | Finished() | Allowed():
             return 1
     return 2

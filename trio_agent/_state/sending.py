@@ -1,6 +1,7 @@
 """What a provider takes as a history, and about how large a message is."""
 
 import itertools
+import re
 from collections.abc import Iterable
 
 import attrs
@@ -13,13 +14,16 @@ from .._data.messages import (
     TextPart,
     ToolCall,
     ToolResult,
+    is_text,
 )
 from .._text import size
 from ..errors import UsageError
 
 BYTES_PER_TOKEN = 4
 # Providers charge for an image by its pixels, not its bytes: about a thousand tokens is typical.
-_ATTACHMENT_BYTES = 4000
+_IMAGE_BYTES = 4000
+# So for a page of a PDF. If its list of pages is compressed, we see none, and count one.
+_PAGE = re.compile(rb"/Type\s{0,9}/Page\b")
 
 _PARTS_OF: dict[str, tuple[type, ...]] = {
     "user": (TextPart, Attachment),
@@ -108,16 +112,30 @@ def tokens_in(byte_count: int) -> int:
 
 def size_of(message: Message) -> int:
     """About how many bytes of text the message is worth."""
-    return sum(map(_size, message.parts))
+    return sum(map(size_of_part, message.parts))
 
 
-def _size(part: Part) -> int:
+def sure_size_of(message: Message) -> int:
+    """Its bytes without reasoning, which may not be sent, and files, whose worth we only guess."""
+    total = 0
+    for part in message.parts:
+        if isinstance(part, ToolResult):
+            total += size(part.output)
+        elif isinstance(part, TextPart | ToolCall):
+            total += size_of_part(part)
+    return total
+
+
+def size_of_part(part: Part) -> int:
     match part:
         case ToolCall():
             return size(part.name) + size(part.arguments)
         case ToolResult():
-            return size(part.output) + _ATTACHMENT_BYTES * len(part.attachments)
+            return size(part.output) + sum(map(size_of_part, part.attachments))
+        case Attachment() if is_text(part):
+            return len(part.data)
         case Attachment():
-            return _ATTACHMENT_BYTES
+            is_pdf = part.media_type == "application/pdf"
+            return _IMAGE_BYTES * max(1, len(_PAGE.findall(part.data)) if is_pdf else 1)
         case _:
             return size(part.text)

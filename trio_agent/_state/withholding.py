@@ -76,8 +76,8 @@ def _groups(messages: Sequence[Message], error: ModelError) -> Iterator[list[Att
     responses = [n for n, message in enumerate(messages) if message.role == "assistant"]
     # The provider has taken those before its last response, unless that was another provider.
     taken = responses[-1] if responses else 0
-    old = [file for file in _files(messages[:taken]) if not is_text(file)]
-    new = [file for file in _files(messages[taken:]) if not is_text(file)]
+    old = [file for file in files_in(messages[:taken]) if not is_text(file)]
+    new = [file for file in files_in(messages[taken:]) if not is_text(file)]
     is_their_sum = error.status == 413 or re.search(_ABOUT_THEIR_SUM, str(error))
     for group in (old, new) if is_their_sum else (new, old):
         if len(group) > 1 and re.search(_ABOUT_FILES, str(error)) and not is_their_sum:
@@ -89,14 +89,14 @@ def _groups(messages: Sequence[Message], error: ModelError) -> Iterator[list[Att
         yield old + new
     # Every provider takes text, so only its size can be at fault.
     if error.status == 413 or re.search(_ABOUT_SIZE, str(error)):
-        texts = sorted(filter(is_text, _files(messages)), key=lambda file: -len(file.data))
+        texts = sorted(filter(is_text, files_in(messages)), key=lambda file: -len(file.data))
         if texts:
             yield texts[:1]
         if len(texts) > 1 or (texts and old + new):
             yield texts + old + new
 
 
-def _files(messages: Sequence[Message]) -> list[Attachment]:
+def files_in(messages: Sequence[Message]) -> list[Attachment]:
     found: list[Attachment] = []
     for part in (part for message in messages for part in message.parts):
         if isinstance(part, ToolResult | Attachment):
@@ -132,7 +132,7 @@ def without(messages: Sequence[Message], withheld: Withheld) -> list[Message]:
 
     return [
         attrs.evolve(message, parts=tuple(map(replace, message.parts)))
-        if _files([message])
+        if files_in([message])
         else message
         for message in messages
     ]

@@ -90,7 +90,8 @@ class ScriptedModel:
             chunk = Call(index=index, id=call.id, name=call.name, arguments=call.arguments)
             await emit(chunk, BlockEnd(call.provider_data))
         if turn.usage is not None:
-            await emit(Counts(**{key: getattr(turn.usage, key) for key in attrs.fields_dict(Counts)}))
+            names = attrs.fields_dict(Counts)
+            await emit(Counts(**{name: getattr(turn.usage, name) for name in names}))
         if turn.error is not None:
             raise turn.error
         if turn.hang:

@@ -12,7 +12,7 @@ import trio
 from chat_agent import Script, build, deploy
 from chat_routes import make_app
 
-from trio_agent import Agent, AgentError
+from trio_agent import Agent, AgentError, Compaction
 from trio_agent.models import Anthropic, Model, OpenAIChat, OpenAIResponses
 from trio_agent.stores import PostgresStore, SQLiteStore
 
@@ -56,7 +56,8 @@ async def main(options: argparse.Namespace) -> None:
             model = await stack.enter_async_context(real)
         store = PostgresStore(options.postgres) if options.postgres else SQLiteStore(options.db)
         await stack.enter_async_context(store)
-        app = make_app(Agent(model, tools=[build, deploy]), store, model_name=options.model)
+        agent = Agent(model, tools=[build, deploy], compaction=Compaction())
+        app = make_app(agent, store, model_name=options.model)
         await hypercorn.trio.serve(app, config, shutdown_trigger=signalled)
 
 

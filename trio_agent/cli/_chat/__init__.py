@@ -28,6 +28,12 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     add("--base-url", metavar="URL", help="the server (default: the protocol's own provider)")
     add("--instructions", metavar="TEXT", help="the system prompt")
     add(
+        "--window",
+        type=int,
+        metavar="TOKENS",
+        help="the model's context window (default: find out)",
+    )
+    add(
         "--tools",
         action="append",
         default=[],

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from ... import Agent, AgentError, Attachment, Message, TextPart, Tool
+from ... import Agent, AgentError, Attachment, Compaction, Message, TextPart, Tool
 from ...errors import StoreError, UsageError
 from ...models import Request
 from ...stores import SQLiteStore
@@ -128,6 +128,7 @@ async def _chat(
             tools=[*tools, *await connect(arguments.mcp, servers)],
             instructions=arguments.instructions,
             observers=[transcript],
+            compaction=Compaction(arguments.window),
         )
         keyboard = Keyboard(screen) if _can_type() and screen.is_terminal else None
         session = Session(agent, conversation, screen, keyboard, signals)

@@ -51,6 +51,10 @@ class Transcript:
             case events.AttachmentWithheld(name, media_type, error):
                 why = one_line(f"{name or media_type} was withheld: {error}", _WIDTH)
                 self._screen.line(why, "yellow")
+            case events.Compacted(before, after):
+                lost = "" if event.error is None else " Its start was dropped, with no summary."
+                text = f"Shortened for the model, from about {before} tokens to {after}.{lost}"
+                self._screen.line(text, "yellow" if lost or event.clipped else "dim")
             case events.UsageReported(_, "interrupted"):
                 self._fates.append(("cut", "the model's response"))
             case events.ToolRequested():
