@@ -59,6 +59,16 @@ HISTORIES = {
         ],
         ["done"],
     ),
+    "custom": (
+        [
+            user(),
+            {"type": "web_search_call", "id": "ws_1", "status": "completed"},
+            says([{"type": "thinking", "thinking": [text("hm")]}, text("Found.")]),
+            {**says(None), "tool_calls": [{"id": "a", "custom": {"name": "sql", "input": "1"}}]},
+            result("a"),
+        ],
+        ["done"],
+    ),
     "responses": (
         [
             user([{"type": "input_text", "text": "hi"}]),
@@ -132,11 +142,18 @@ def test_what_cannot_be_imported_is_named(history, cause):
         ([Message("user", (ToolCall("a", "write"),))], "cannot hold"),
         ([Message("user", TextPart("hi"))], "must be a tuple"),
         ([Message("assistant", (ToolCall("a", "write", {}),))], "JSON text"),
+        ([Message("user", (TextPart("hi"),), id=5)], "must be text"),
+        ([Message("user", (TextPart("hi", provider_data=object()),))], "could not be stored"),
     ],
 )
 def test_bad_messages_are_named(messages, cause):
     with pytest.raises(UsageError, match=cause):
         Conversation.from_messages(messages)
+
+
+async def test_a_cut_response_with_calls_can_be_imported():
+    cut = Message("assistant", (ToolCall("a", "write"),), incomplete=True)
+    await assert_all_accept(Conversation.from_messages([*from_openai([user()]), cut]))
 
 
 async def test_our_own_messages_keep_their_ids(autojump_clock):

@@ -4,9 +4,10 @@ import httpx
 import pytest
 import trio
 
-from trio_agent import Agent, Conversation, events
+from trio_agent import Agent, Attachment, Conversation, events
 from trio_agent.errors import (
     AuthenticationFailed,
+    ContextOverflow,
     ModelError,
     RateLimited,
     StreamStalled,
@@ -65,6 +66,23 @@ async def test_a_refused_request_is_passed_on_only_by_a_fallback(autojump_clock)
     refused = Turn(error=AuthenticationFailed("bad key"))
     assert (await tried(named("a", refused), named("b", Turn())))[0] == "a"
     assert (await tried(named("a", DOWN), named("b", refused), named("c", Turn())))[0] == "abc"
+
+
+@pytest.mark.parametrize("error", [AuthenticationFailed("bad key"), ContextOverflow("too long")])
+async def test_a_fallbacks_refusal_does_not_shut_out_the_agents_own_model(error, autojump_clock):
+    first, second = named("a", DOWN, Turn(), Turn()), named("b", *[Turn(error=error)] * 2)
+    assert [(await tried(first, second))[0] for _ in range(2)] == ["aba", "ba"]
+
+
+async def test_a_file_that_only_a_fallback_refuses_is_not_withheld_for_good(autojump_clock):
+    blind = named("b", Turn(error=ModelError("images are not supported", status=400)), Turn())
+    first, image = named("a", DOWN, Turn()), Attachment(b"png", "image/png")
+    agent = Agent(first, fallbacks=[blind])
+    await agent.run(["Look.", image], conversation := Conversation())
+    await trio.sleep(60)
+    await agent.run("Again.", conversation)
+    assert image not in blind.requests[-1].messages[0].parts
+    assert image in first.requests[-1].messages[0].parts
 
 
 @pytest.mark.parametrize(

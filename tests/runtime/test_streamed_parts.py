@@ -84,6 +84,9 @@ async def test_a_typed_answer_can_be_read_as_it_grows(autojump_clock):
         [12],
         [12, 3],
     ]
+    paused = Turn(text=['{"value": [1, '], finish_reason="pause_turn")
+    turns = [paused, Turn(text=["9, "], error=RateLimited("later")), Turn(text=["2]}"])]
+    assert await partials(turns, list[int]) == [[1], [1, 9], [1, 2]]
     async with Agent(ScriptedModel([Turn()])).reply("hi") as reply:
         with pytest.raises(UsageError, match="output="):
             _ = reply.partial_output

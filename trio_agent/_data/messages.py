@@ -132,7 +132,7 @@ def stored_attachment(data: bytes, media_type: str, name: object, provider_data:
 
 
 def is_text(attachment: Attachment) -> bool:
-    return attachment.media_type.startswith("text/")
+    return str(attachment.media_type).startswith("text/")
 
 
 def text_of(attachment: Attachment) -> str:

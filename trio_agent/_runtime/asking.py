@@ -30,7 +30,7 @@ from ..errors import ContextOverflow, ModelError, Rejected
 from ..tools._tool import size_of_tool
 from .attempt import Attempt, Question, announce
 from .context import ReplyContext
-from .retries import Retries
+from .retries import Retries, is_outage
 from .round import Round
 from .window import add_advice, learn_from_usage
 
@@ -68,7 +68,9 @@ class Asking:
         try:
             round, question = await self._prepare()
             while True:
-                retry = await self._attempt(question) or await self._review(round)
+                retry = await self._attempt(question)
+                if retry is None and response.to_review is not None:
+                    retry = await self._review(round, response.to_review)
                 context.budget.enforce()
                 await launch_gate()  # Also in case the model swallowed a Cancelled, and returned.
                 if retry is None and not response.is_paused:
@@ -124,7 +126,7 @@ class Asking:
         return question._replace(request=attrs.evolve(question.request, messages=messages))
 
     async def _attempt(self, question: Question) -> Retry | None:
-        """Raises if the attempt fails, and no other is to follow."""
+        """Returns None if the attempt did not fail. Raises if it did, and no other is to follow."""
         context, response, place = self._context, self.response, self._retries.place
         await announce(context, question)
         response.drop_held_back()
@@ -134,7 +136,7 @@ class Asking:
             retry = self._retry_after(attempt, question)
         finally:
             if self._suspects.guess and attempt.has_output:
-                self._withhold()
+                self._withhold(for_good=place == 0)
             output, report = attempt.account()
             response.add_attempt(output, report, will_retry=retry is not None)
         if attempt.error is None:
@@ -143,9 +145,12 @@ class Asking:
             learn_from_usage(question.model, report.usage, sure_size)
         if attempt.error is not None and retry is None:
             raise attempt.error
-        # Only the model that paused a response can go on with it, and only for the same request.
-        is_the_same = self._retries.place == place and retry and retry.error.retryable
-        if response.is_paused and retry and not is_the_same:
+        is_other_model = self._retries.place != place
+        if is_other_model:
+            self._suspects = Suspects()  # It may take the files that this one refused.
+        # A paused response can go on only with the same model and the same request. After an error
+        # that is not retryable, the request changes: it loses a file, or is compacted.
+        if response.is_paused and retry and (is_other_model or not retry.error.retryable):
             response.void()
         return retry
 
@@ -153,7 +158,8 @@ class Asking:
         error = attempt.error
         if not isinstance(error, ModelError):
             return None
-        if (delay := self._retries.delay_after(error, question.model)) is not None:
+        retries = self._retries
+        if is_outage(error) and (delay := retries.after_outage(error, question.model)) is not None:
             return Retry(error, delay)
         if not attempt.has_output and self._suspects.guess_again(error, question.request.messages):
             return Retry(error)
@@ -162,18 +168,21 @@ class Asking:
                 add_advice(error, _NEEDS_COMPACTION)
             elif self._compactor.can_recover(error, question):
                 return Retry(error)
-        return None
+        delay = retries.after_refusal()
+        return None if delay is None else Retry(error, delay)
 
-    def _withhold(self) -> None:
-        suspects, self._suspects = self._suspects, Suspects()
+    def _withhold(self, *, for_good: bool) -> None:
+        """What only a fallback refuses is left out of this response's requests alone."""
+        suspects = self._suspects
         names = ", ".join(file.name or file.media_type for file in suspects.files)
-        logger.warning("The model no longer gets %s, because %s", names, suspects.error)
-        self._context.recorder.withhold(suspects)
+        who = "The model no longer gets" if for_good else "A fallback did not get"
+        logger.warning("%s %s, because %s", who, names, suspects.error)
+        if for_good:
+            self._suspects = Suspects()
+            self._context.recorder.withhold(suspects)
 
-    async def _review(self, round: Round) -> Retry | None:
-        """Have the hooks pass a response that waits for them. Raises if they refuse it for good."""
-        if (message := self.response.to_review) is None:
-            return None
+    async def _review(self, round: Round, message: Message) -> Retry | None:
+        """Returns None if the hooks pass the response, and raises if they refuse it for good."""
         await launch_gate()
         try:
             await self._context.hooks.review(round, message)

@@ -50,7 +50,8 @@ class HookedCall:
         self._log_error = log_error
         self._latest: outcome.Outcome[object] | None = None  # None if that run was cut short.
         self._has_run = False
-        self._was_stopped = False  # A stop ended the latest `proceed`, at the gate or in the tool.
+        # The latest `proceed` has brought no outcome: it was stopped at the gate, or in the tool.
+        self._is_unsettled = False
         self._is_proceeding = False
         self._is_over = False
 
@@ -63,9 +64,10 @@ class HookedCall:
         if not all(isinstance(e, Exception | trio.Cancelled | _CallWaits) for e in errors):
             return result.unwrap()  # Such as SystemExit.
 
+        # The hooks did not get to say their word if the call waits, or if a stop has struck.
         waits = isinstance(self._latest, outcome.Value) and self._latest.value is NO_RESULT_YET
         is_cancelled = error is not None and involves_cancelled(error)
-        if waits or (is_stopped() and (self._was_stopped or is_cancelled)):
+        if waits or (is_stopped() and (self._is_unsettled or is_cancelled)):
             if self._latest is not None:
                 for lost in errors:
                     if isinstance(lost, Exception) and not isinstance(lost, ToolError):
@@ -74,7 +76,7 @@ class HookedCall:
             if not is_cancelled:
                 await launch_gate()  # This raises the Cancelled that a hook has swallowed.
         value = result.unwrap()
-        if value is None and self._was_stopped:  # As when a hook's own move_on_after() expires.
+        if value is None and self._is_unsettled:  # As when a hook's own move_on_after() expires.
             raise ToolError("This call was cut short.")
         return value
 
@@ -95,7 +97,7 @@ class HookedCall:
     async def _proceed(self) -> object:
         if self._is_over or self._is_proceeding:
             raise UsageError("proceed() may run only inside its hook, and only once at a time")
-        self._is_proceeding = self._was_stopped = True
+        self._is_proceeding = self._is_unsettled = True  # Until the tool returns or raises.
         try:
             await self._launch.pass_gate()
             self._latest, self._has_run = None, True
@@ -103,11 +105,11 @@ class HookedCall:
                 value = await self._launch.run_tool()
             except Exception as error:
                 if not (is_stopped() and involves_cancelled(error)):
-                    self._latest, self._was_stopped = outcome.Error(error), False
+                    self._latest, self._is_unsettled = outcome.Error(error), False
                 raise
         finally:
             self._is_proceeding = False
-        self._latest, self._was_stopped = outcome.Value(value), False
+        self._latest, self._is_unsettled = outcome.Value(value), False
         if value is NO_RESULT_YET:
             raise _CallWaits
         return value

@@ -28,26 +28,31 @@ class PartialOutput:
         """With a `key`, the answer is that member of the object."""
         self._key = key
         self._message_id: str | None = None
-        self._start_over()
+        self._pieces: list[str] = []
+        self._attempt_began_at = 0  # The pieces before that are from before a pause.
+        self._keep_first(0)
 
-    def _start_over(self) -> None:
-        self._unread: list[str] = []
-        self._reader = _Reader()
+    def _keep_first(self, count: int) -> None:
+        del self._pieces[count:]
+        self._reader, self._pieces_read = _Reader(), 0
 
     def observe(self, event: events.Event) -> None:
         match event:
             case events.TextDelta():
-                self._unread.append(event.text)
-            case events.RequestStarted() if event.message_id != self._message_id:
-                self._message_id = event.message_id
-                self._start_over()
-            case events.Retrying() | events.ResponseVoided():
-                self._start_over()
+                self._pieces.append(event.text)
+            case events.RequestStarted():
+                if event.message_id != self._message_id:
+                    self._keep_first(0)
+                self._message_id, self._attempt_began_at = event.message_id, len(self._pieces)
+            case events.Retrying():
+                self._keep_first(self._attempt_began_at)
+            case events.ResponseVoided():
+                self._keep_first(0)
 
     @property
     def value(self) -> Any:
-        self._reader.feed("".join(self._unread))
-        self._unread.clear()
+        self._reader.feed("".join(self._pieces[self._pieces_read :]))
+        self._pieces_read = len(self._pieces)
         whole = self._reader.snapshot()
         return whole.get(self._key) if whole is not None and self._key else whole
 

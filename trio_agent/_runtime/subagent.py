@@ -11,6 +11,7 @@ import trio
 
 from .._conversation.conversation import conversation_of, new_conversation_id
 from .._conversation.owner import Owner
+from .._data.answers import Continue
 from .._data.messages import EndReason, Message, TextPart
 from .._data.outcome import ReplyResult
 from .._entry import require_trio
@@ -23,7 +24,7 @@ from ..events import Event
 from ..tools._context import ToolContext, host_of
 from ..tools._tool import Tool, body_of, tool
 from .call_hooks import NO_RESULT_YET
-from .opening import Ask, Reopen
+from .opening import Ask, Opening, Reopen
 from .reply import open_reply
 from .settings import Settings
 from .tool_call import CallRunner
@@ -88,12 +89,17 @@ async def _reply(
             parent.budget.enforce()
 
     parked_id = owner.log.current_reply_id
+    opening: Opening = Ask(Message("user", (TextPart(prompt),)))
+    if parked_id:
+        opening = Reopen.TO_RESUME
+    elif owner.log.history.awaits_response():  # It has failed, and a hook is trying it again.
+        opening = Ask(Continue())
     try:
         async with open_reply(
             agent,
             conversation_of(owner),
             parked_id or new_reply_id(),
-            Reopen.TO_RESUME if parked_id else Ask(Message("user", (TextPart(prompt),))),
+            opening,
             deps=context.deps,
             first_observers=[tell_parent],
             parent=parent,

@@ -15,7 +15,7 @@ from .._text import Excerpt, clip, size
 from ..errors import ContextOverflow, ModelError
 from .attempt import Attempt, Question, announce
 from .context import ReplyContext
-from .retries import Retries
+from .retries import Retries, is_outage
 from .window import learn_from_overflow, window_of
 
 _OVERFLOWS = 4  # After each, the transcript is at most half as long.
@@ -69,14 +69,18 @@ async def summarise(
                 await launch_gate()
             return _text_of(output, report)
 
-        if isinstance(error := attempt.error, ContextOverflow) and overflows < _OVERFLOWS:
+        if not isinstance(error := attempt.error, ModelError):
+            raise error
+        delay: float | None
+        if isinstance(error, ContextOverflow) and overflows < _OVERFLOWS:
             learn_from_overflow(writer, error, None)
             overflows, longest, delay = overflows + 1, question.size // 2, 0.0
-        elif (wait := retries.delay_after(error, writer)) is not None:
-            delay = wait
+        elif is_outage(error):
+            delay = retries.after_outage(error, writer)
         else:
+            delay = retries.after_refusal()
+        if delay is None:
             raise error
-        assert isinstance(error, ModelError)
         context.budget.enforce()
         await launch_gate()
         failures += 1

@@ -161,7 +161,7 @@ class CallRunner:
         with self._grace, self._scope:
             try:
                 if hooks:
-                    launch = Launch(self._pass_gate_for_hook, self._run_tool)
+                    launch = Launch(self._pass_gate_for_hook, self._run_tool_for_hook)
                     self._hooked = HookedCall(hooks, self._tool_context, launch, self._log_error)
                     value = await self._hooked.run()
                 else:
@@ -189,6 +189,15 @@ class CallRunner:
         await launch_gate()
         if self.context.stop.is_requested or self._scope.cancel_called:  # Behind a hook's shield.
             raise ToolError("The call was stopped.")
+
+    async def _run_tool_for_hook(self) -> object:
+        try:
+            value = await self._run_tool()
+        except BaseException as error:
+            if involves_cancelled(error):
+                self.break_off_progress()
+            raise
+        return self._redacted(value) if type(value) is str else value
 
     async def _run_tool(self) -> object:
         """Follows the launch gate, and has no checkpoint before the tool's first line."""
@@ -275,6 +284,10 @@ class CallRunner:
                 limit = self.context.settings.limits.tool_output_bytes
                 self._progress = Progress(self.call.request, self.context.recorder, limit)
             self._progress.add(text)
+
+    def break_off_progress(self) -> None:
+        if self._progress is not None and self.call.state is CallState.RUNNING:
+            self._progress.end(is_cut=True)
 
     @contextlib.contextmanager
     def stopped_with_call(self) -> Iterator[None]:

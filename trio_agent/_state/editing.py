@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import attrs
 
 from .._data.messages import EndReason, Message, Part, ToolCall, ToolResult
-from ..errors import UsageError
-from . import subagents
+from ..errors import StoreError, UsageError
+from . import codec, subagents
 from .answering import new_reply_id
 from .call_states import outcome_unknown
 from .draft import new_call_id, plain_arguments
@@ -88,10 +88,18 @@ def log_from(messages: Iterable[Message]) -> Log:
             parts.append(part)
         message_id = "" if message.id in message_ids else message.id
         message_ids.add(message_id)
-        log.append(Said(attrs.evolve(message, parts=tuple(parts), id=message_id)))
+        # The note after a cut response must not come between calls and their results.
+        is_cut = bool(message.incomplete) and message.role == "assistant" and not finished
+        log.append(
+            Said(attrs.evolve(message, parts=tuple(parts), id=message_id, incomplete=is_cut))
+        )
         for result in finished.values():
             log.append(Finished(result))
     log.append(Closed(reply_id, EndReason.COMPLETED))
+    try:
+        codec.encode_document("", log.records)
+    except StoreError as error:
+        raise UsageError(f"the messages could not be stored: {error.__cause__}") from None
     return log
 
 

@@ -34,17 +34,16 @@ class History:
         if message.incomplete:
             self.for_models.add(attrs.evolve(STOP_NOTE, id=message.id))
 
-    def add_results(self, message: Message, edited: Mapping[str, ToolCall]) -> None:
-        """`edited` has the calls that a person changed, as they were then run.
+    def show_edited(self, call: ToolCall) -> None:
+        """A person has changed one of the latest calls, and people are to see it as it will run."""
+        response = self.for_people[-1]
+        parts = (call if isinstance(p, ToolCall) and p.id == call.id else p for p in response.parts)
+        self.for_people[-1] = attrs.evolve(response, parts=tuple(parts))
 
-        People see those in place of the model's. We cannot do the same for the model, because its
-        response may be signed. So it is told with the result.
-        """
+    def add_results(self, message: Message, edited: Mapping[str, ToolCall]) -> None:
+        """The model's calls may be signed, and cannot change. So it is told of `edited` here."""
         sent = message
         if edited:
-            response = self.for_people[-1]
-            calls = (edited.get(p.id, p) if isinstance(p, ToolCall) else p for p in response.parts)
-            self.for_people[-1] = attrs.evolve(response, parts=tuple(calls))
             results = (part for part in message.parts if isinstance(part, ToolResult))
             told = (_with_edit(result, edited.get(result.call_id)) for result in results)
             sent = attrs.evolve(message, parts=tuple(told))

@@ -194,6 +194,7 @@ class Log:
         if call.state is not CallState.ASKING:
             raise IllegalTransition(f"call {call.id!r} is {call.state}, and cannot be edited")
         call.request, call.is_edited = attrs.evolve(call.request, arguments=arguments), True
+        self.history.show_edited(call.request)
 
     def _rewind(self, message_id: str) -> None:
         message = self.history.find(message_id)
@@ -213,7 +214,7 @@ class Log:
         self.latest.calls += len(calls)
         if message.role == "assistant" and not message.incomplete:
             self.latest.rounds += 1
-        match self.records[-1:]:
+        match self.records[-1:]:  # A response comes straight after its request's usage.
             case [Spent(usage)] if message.role == "assistant" and not message.incomplete:
                 if usage.input_tokens and not usage.estimated:
                     self.history.for_models.note_count(usage.input_tokens)

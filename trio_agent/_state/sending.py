@@ -14,6 +14,7 @@ from .._data.messages import (
     TextPart,
     ToolCall,
     ToolResult,
+    ToolStatus,
     is_text,
 )
 from .._text import size
@@ -68,6 +69,8 @@ def checked_messages(messages: Iterable[Message]) -> list[Message]:
             raise UsageError(
                 f"message {at} has the role {message.role!r}, not one of {tuple(_PARTS_OF)}"
             )
+        if not isinstance(message.id, str):
+            raise UsageError(f"the id of message {at} must be text, not {message.id!r:.99}")
         if not isinstance(message.parts, tuple | list):
             raise UsageError(f"the parts of message {at} must be a tuple, like (TextPart('Hi'),)")
         for part in message.parts:
@@ -75,8 +78,12 @@ def checked_messages(messages: Iterable[Message]) -> list[Message]:
                 raise UsageError(
                     f"message {at} has the role {message.role!r}, so it cannot hold {part!r:.99}"
                 )
-            if isinstance(part, ToolCall) and not isinstance(part.arguments, str):
-                raise UsageError(f"the arguments of call {part.id!r} must be JSON text")
+            if isinstance(part, ToolCall) and not all(
+                isinstance(each, str) for each in (part.id, part.name, part.arguments)
+            ):
+                raise UsageError(f"a call has an id, a name and JSON text, unlike {part!r:.99}")
+            if isinstance(part, ToolResult) and not isinstance(part.status, ToolStatus):
+                raise UsageError(f"a result's status is a ToolStatus, not {part.status!r:.99}")
     return messages
 
 

@@ -79,11 +79,16 @@ def _read(fields: Mapping[str, Any]) -> tuple[Any, list[Part]]:
             return "tool", [_result(fields["name"], fields.get("content"))]
         case "function_call":
             return "assistant", [_call(fields["call_id"], fields)]
-        case "function_call_output":
+        case "function_call_output" | "custom_tool_call_output":
             return "tool", [_result(fields["call_id"], fields.get("output"))]
         case "reasoning":
             pieces = [*(fields.get("summary") or ()), *(fields.get("content") or ())]
             return "assistant", [ReasoningPart(_as_mapping(each)["text"]) for each in pieces]
+        case "custom_tool_call":
+            return "assistant", [_call(fields["call_id"], _custom(fields))]
+        case str(kind) if kind.endswith("_call") and "call_id" not in fields:
+            # The provider ran that tool itself, and only it could read the item.
+            return "assistant", [ReasoningPart(_as_text(dict(fields)))]
         case None:
             raise KeyError("role")
         case other:
@@ -95,14 +100,27 @@ def _response(fields: Mapping[str, Any]) -> Iterator[Part]:
         if isinstance(reasoning := fields.get(name), str) and reasoning:
             yield ReasoningPart(reasoning)
             break
-    for part in (*_content(fields.get("content")), *_content(fields.get("refusal"))):
+    content = fields.get("content")
+    if isinstance(content, list):
+        thoughts = [each for each in content if isinstance(each, Mapping) and "thinking" in each]
+        yield from (
+            ReasoningPart(Message("user", (*_content(t["thinking"]),)).text) for t in thoughts
+        )
+        content = [each for each in content if each not in thoughts]
+    for part in (*_content(content), *_content(fields.get("refusal"))):
         if isinstance(part, Attachment):
             raise ValueError("a message from the model cannot hold a file")
         yield part
     for call in map(_as_mapping, fields.get("tool_calls") or ()):
-        yield _call(call.get("id") or "", _as_mapping(call["function"]))
+        function = _custom(_as_mapping(call["custom"])) if call.get("custom") else call["function"]
+        yield _call(call.get("id") or "", _as_mapping(function))
     if function := fields.get("function_call"):
         yield _call(_as_mapping(function)["name"], _as_mapping(function))
+
+
+def _custom(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A custom tool takes free text, where our calls have a JSON object."""
+    return {"name": fields["name"], "arguments": {"input": fields.get("input")}}
 
 
 def _call(call_id: object, function: Mapping[str, Any]) -> ToolCall:

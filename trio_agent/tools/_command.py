@@ -162,17 +162,20 @@ class _Command:
         # up.
         await launch_gate()
         self._child = child = _start(argv, cwd, env)
+        has_ended = False
         with child.pipe:
             try:
                 os.set_blocking(child.pipe.fileno(), False)
                 await self._read_until(child.has_exited)
-                left_some = not child.session.is_empty()
+                has_ended, left_some = True, not child.session.is_empty()
             finally:
                 try:
                     await self._terminate()
                 finally:
                     exit_code = await self._kill()
                     self._read_the_rest()
+                    if self._call and not has_ended:
+                        self._call.break_off_progress()
         await trio.lowlevel.cancel_shielded_checkpoint()
         assert exit_code is not None
         if left_some:

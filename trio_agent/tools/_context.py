@@ -28,6 +28,9 @@ class Host(Protocol):
     def report(self, text: str) -> None:
         """Add to the call's progress. Does nothing once the call has its result."""
 
+    def break_off_progress(self) -> None:
+        """What was reporting has been cancelled, perhaps in the middle of a word."""
+
     def stopped_with_call(self) -> AbstractContextManager[None]:
         """A block that stops with the call, even if it runs by `trio.from_thread.run`."""
 

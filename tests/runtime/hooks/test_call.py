@@ -3,7 +3,17 @@ import contextlib
 import pytest
 import trio
 
-from trio_agent import Answers, Approve, Conversation, Provide, Tool, ToolError, events, tool
+from trio_agent import (
+    Answers,
+    Approve,
+    Conversation,
+    ModelError,
+    Provide,
+    Tool,
+    ToolError,
+    events,
+    tool,
+)
 from trio_agent.testing import Turn, check_promises
 
 from ...support import Rig, call, statuses
@@ -173,3 +183,15 @@ async def test_a_call_that_waits_unwinds_its_hooks_and_passes_them_again(autojum
         result = await rig.agent.run(Answers({result.pending[0].id: answer}), conversation)
     assert seen == ["h", "h", "deployed", "p"]
     assert statuses(conversation) == ["ok", "ok"]
+
+
+async def test_a_subagent_that_is_tried_again_goes_on_and_is_not_asked_twice(autojump_clock):
+    async def retry(context, proceed):
+        with contextlib.suppress(ToolError):
+            return await proceed()
+        return await proceed()
+
+    child = Rig(Turn(calls=[call("x")]), Turn(error=ModelError("down")), Turn(text="paid"))
+    tools = [child.agent.as_tool(description="")]
+    _, result = await outcome(retry, call("a", "agent", prompt="Pay Bob."), tools=tools)
+    assert (result.output, child.model.requests[2]) == ("paid", child.model.requests[1])

@@ -185,3 +185,37 @@ async def test_a_secret_that_shell_prints_is_nowhere_wherever_the_stop_strikes(c
             break
         await assert_hidden(rig, conversation, caplog)
     assert ends == {"cancelled", "interrupted", "ok"}
+
+
+async def test_a_call_hook_gets_redacted_text_and_its_deadline_leaks_nothing(
+    caplog, autojump_clock
+):
+    given = []
+
+    async def impatient(context, proceed):
+        with trio.fail_after(7.5):
+            given.append(await proceed())
+
+    async def leak() -> str:
+        return SECRET
+
+    calls = [call("a", "spell"), call("b", "leak")]
+    rig = Rig(Turn(calls=calls), Turn(), tools=[spell, leak], hooks=[HIDE, hook(call=impatient)])
+    await rig.agent.run("hi", conversation := Conversation())
+    assert given == ["[hidden]"]
+    await assert_hidden(rig, conversation, caplog)
+
+
+async def test_a_command_that_its_own_tool_cancels_leaks_nothing(caplog, tmp_path):
+    async def impatient() -> None:
+        async with trio.open_nursery() as nursery:
+            script = f'printf "x {SECRET[:6]}"; touch "$0"; sleep 99'
+            nursery.start_soon(run_command, ["sh", "-c", script, tmp_path / "printed"])
+            while not await trio.Path(tmp_path / "printed").exists():
+                await trio.lowlevel.checkpoint()
+            nursery.cancel_scope.cancel()
+
+    rig = Rig(Turn(calls=[call("a", "impatient")]), Turn(), tools=[impatient], hooks=[HIDE])
+    await rig.agent.run("hi", conversation := Conversation())
+    assert [event.text for event in rig.seen.of(events.ToolProgress)] == ["x [...]"]
+    await assert_hidden(rig, conversation, caplog)

@@ -68,6 +68,7 @@ class Everything(Hook):
         ("budget", "interrupt"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the scripted call")  # A hook keeps it from its tool.
 @sweep(seeds=range(1))
 async def test_the_promises_hold(race, raises_in, stop):
     started, returned, skipped, late, seen = [], set(), [], [], Seen()
