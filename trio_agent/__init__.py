@@ -27,6 +27,7 @@ from ._names import publish as _publish
 from ._runtime.hooks import Hook
 from ._runtime.reply import Reply
 from ._runtime.round import Round
+from ._runtime.runner import Runner
 from .errors import AgentError, ConversationBusy, LimitExceeded, ModelError, ToolError
 from .tools._context import ToolContext
 from .tools._tool import Tool, tool
@@ -56,6 +57,7 @@ __all__ = [
     "Reply",
     "ReplyResult",
     "Round",
+    "Runner",
     "TextPart",
     "Tool",
     "ToolCall",

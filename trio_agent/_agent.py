@@ -14,10 +14,11 @@ from ._data.answers import Answers, Continue
 from ._data.messages import Attachment, Message, Part, TextPart
 from ._data.outcome import ReplyResult
 from ._entry import require_trio
-from ._runtime.opening import Ask, Opening, Reopen
+from ._runtime.opening import Ask, Opening, Reopen, takes_up
 from ._runtime.reply import Reply, open_reply
 from ._runtime.settings import Settings
 from ._state.answering import new_reply_id, reply_id_of
+from ._state.log import Log
 from .errors import UsageError
 from .tools._tool import Permission, Tool
 
@@ -109,7 +110,7 @@ class Agent(Settings, Generic[Deps]):
             from ._runtime.output import TypedOutput  # It imports cattrs, which is slow.
 
             typed = TypedOutput(output)
-        reply_id = reply_id_of(opening) if isinstance(opening, Answers) else new_reply_id()
+        reply_id = _reply_id(opening, owner_of(conversation).log)
         return open_reply(self, conversation, reply_id, opening, deps=deps, output=typed)
 
     @overload
@@ -218,6 +219,12 @@ def _opening(prompt: Prompt, replacing: str | None) -> Opening:
     if replacing is not None:
         raise UsageError("Answers resume a reply, so they cannot be given with replacing=")
     return prompt
+
+
+def _reply_id(opening: Opening, log: Log) -> str:
+    if isinstance(opening, Answers):
+        return reply_id_of(opening)
+    return log.latest.id if takes_up(opening, log) else new_reply_id()
 
 
 def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:

@@ -202,7 +202,8 @@ class Conversations(RuleBasedStateMachine):
     def teardown(self):
         loaded, log = self.reloaded(), self.log
         assert (loaded.records, loaded.latest, loaded.usage) == (log.records, log.latest, log.usage)
-        assert vars(loaded.history) == vars(log.history)
+        assert loaded.history.for_people == log.history.for_people
+        assert vars(loaded.history.for_models) == vars(log.history.for_models)
         assert subagents.pending(loaded) == subagents.pending(log)
 
 

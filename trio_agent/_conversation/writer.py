@@ -68,8 +68,8 @@ class Writer:
         """
         try:
             await self._lease_decided.wait()
-        except trio.Cancelled:  # The reply's next checkpoint will raise it again.
-            self._reply.interrupt()
+        except trio.Cancelled as cancelled:  # The reply's next checkpoint will raise it again.
+            self._fail(cancelled)
             self._give_up_at(self._grace.deadline)
             with trio.CancelScope(shield=True):
                 await self._lease_decided.wait()

@@ -130,6 +130,7 @@ class Answers:
 class Continue:
     """A prompt that adds no message: the model answers the conversation as it stands.
 
-    Use it to try again after a reply has failed or was stopped. With `replacing`, it has the model
-    write one of its responses anew.
+    Use it to try again after a reply has failed or was stopped, or to take up one that is
+    unfinished because its worker died or shut down. With `replacing`, it has the model write one of
+    its responses anew.
     """

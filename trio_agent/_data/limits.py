@@ -27,6 +27,8 @@ class Limits:
             Responses that a `review` hook sends back have a count of their own, with this limit.
         cost: Money, in the unit of the agent's `prices`. A request is not made if its input alone
             would pass the limit. A response that passes it is kept, and stops the reply.
+        restarts: How often `Continue()` takes the reply up after its worker has died. The reply
+            itself may be what kills them. A `Runner` that shuts down does not count.
     """
 
     rounds: int | None = 50
@@ -36,6 +38,7 @@ class Limits:
     total_tokens: int | None = None
     corrections: int | None = 2
     cost: Decimal | None = attrs.field(default=None, converter=_as_budget)
+    restarts: int | None = 5
 
     def __attrs_post_init__(self) -> None:
         for name, value in attrs.asdict(self).items():

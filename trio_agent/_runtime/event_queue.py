@@ -23,7 +23,7 @@ _FROM_TOOLS = frozenset({ToolProgress, SubagentEvent})
 class _Joined(NamedTuple):
     """An unread event whose text later events of its kind add to."""
 
-    key: tuple[str, ...]  # Where it comes from: see `_queue_from_tool`.
+    key: tuple[str, ...]  # Where it comes from: see `_queue_or_join`.
     kind: object  # That of the innermost event.
     first: Event
     text: Excerpt
@@ -44,7 +44,8 @@ class EventQueue:
 
     Observers and readers get the events in the order of publishing. Only the model is held up by a
     slow reader, when `is_full`. Tools are not, so the text that they stream is joined while it
-    is unread: progress always, and a sub-agent's deltas once the queue is full.
+    is unread: progress always, and a sub-agent's deltas once the queue is full. In a `Runner`
+    there may be no reader at all, so the model's own deltas are joined in the same way.
     """
 
     def __init__(
@@ -58,12 +59,13 @@ class EventQueue:
         self._readers = trio.lowlevel.ParkingLot()
         self._writers = trio.lowlevel.ParkingLot()
         self._closed = False
+        self._waits_for_readers = True
 
     def publish(self, *events: Event) -> None:
         """Never waits and never raises, so it is safe to call in the middle of a change."""
         for event in events:
-            if type(event) in _FROM_TOOLS:
-                self._queue_from_tool(event)
+            if type(event) in _FROM_TOOLS or not self._waits_for_readers:
+                self._queue_or_join(event)
             else:
                 self._unread.append(event)
         if self._readers:
@@ -71,7 +73,7 @@ class EventQueue:
         if self._observers:
             self._observe(events)
 
-    def _queue_from_tool(self, event: Event) -> None:
+    def _queue_or_join(self, event: Event) -> None:
         key: tuple[str, ...] = ()  # The calls and the sub-agents on the way to the source.
         inner = event
         while isinstance(inner, SubagentEvent):
@@ -83,7 +85,7 @@ class EventQueue:
         if key in self._joined and self._joined[key].kind != _kind_of(inner):
             del self._joined[key]
         if isinstance(inner, TextDelta | ReasoningDelta | ToolCallDelta) and (
-            self.is_full() or key in self._joined
+            len(self._unread) >= BUFFER or key in self._joined
         ):
             self._join(key, event, inner, None)
         else:
@@ -125,7 +127,11 @@ class EventQueue:
         self._readers.unpark_all()
 
     def is_full(self) -> bool:
-        return len(self._unread) >= BUFFER
+        return len(self._unread) >= BUFFER and self._waits_for_readers
+
+    def stop_waiting_for_readers(self) -> None:
+        self._waits_for_readers = False
+        self._writers.unpark_all()
 
     async def wait_for_room(self) -> None:
         await self._writers.park()

@@ -22,6 +22,9 @@ and 4 follow as always.
 A loop goes through all four stages even when its reply parks, so no task is left of a parked reply.
 Answers resume it in a new loop, under the same id. To stop it instead, `Agent.interrupt` runs a new
 loop with `Reopen.TO_CLOSE`, which skips stage 2.
+
+If a `Runner` stops the reply because its worker is shutting down, stage 3 leaves the calls as they
+are. A new loop then takes the reply up, just as it does after a crash (`_state.unfinished`).
 """
 
 import itertools
@@ -35,21 +38,22 @@ from .. import events
 from .._cancel import launch_gate
 from .._conversation.conversation import Conversation, owner_of
 from .._conversation.writer import TOOLS_SHARE, Writer
-from .._data.messages import EndReason, ToolStatus
+from .._data.messages import EndReason, ToolStatus, answer_in
 from .._data.model import CUT_SHORT
 from .._data.outcome import ReplyResult, attach_to_its_error
 from .._data.usage import NO_USAGE
-from .._state import subagents
+from .._state import subagents, unfinished
 from .._state.log import Log
 from .._state.recorder import Recorder
 from .._state.reply_states import Lifecycle, ReplyStep
 from ..errors import LimitExceeded
+from ..tools._tool import body_of
 from .asking import Asking, compact_now
 from .budget import Budget
 from .context import ReplyContext
 from .event_queue import EventQueue, Observer
 from .hooks import Hooks
-from .opening import Opening, Reopen, check_opening, record_opening
+from .opening import Opening, Reopen, check_opening, record_opening, takes_up
 from .round import Round
 from .scheduler import Scheduler
 from .settings import Settings
@@ -65,6 +69,8 @@ class Loop:
     From the moment that it is made until `ReplyEnded`, it is its conversation's active reply.
 
     Attributes:
+        is_detached: Whether a `Runner` has it, so that it goes on without a reader.
+        is_under_way: Whether such a reply has opened, and that is stored.
         output: The typed answer, if the caller has asked for one.
         result: How the reply ended. None until it has.
     """
@@ -86,6 +92,7 @@ class Loop:
         self._lifecycle = Lifecycle()
         self.stop = Stop(self._lifecycle, settings.limits, settings.grace, on_fatal)
         self.events = EventQueue(observers, self.stop.fail)
+        self.is_detached = self.is_under_way = False
         self.result: ReplyResult[Any] | None = None
         self._settings = settings
         self._conversation = conversation
@@ -103,6 +110,7 @@ class Loop:
         self._steering: list[str] = []
         self._calls_to_interrupt: list[str] = []
         self._stop_after_round = False
+        self._under_way_or_ended = trio.Event()
         self._ended = trio.Event()
         owner.occupy(self)
 
@@ -113,6 +121,7 @@ class Loop:
     # The caller's controls
 
     def interrupt(self) -> None:
+        self.stop.is_final = True
         self.stop.request()
 
     def interrupt_call(self, call_id: str) -> None:
@@ -121,14 +130,24 @@ class Loop:
         elif self._lifecycle.is_open:
             self._scheduler.interrupt(call_id)
 
-    def stop_after_round(self) -> None:
+    def stop_after_round(self, *, for_good: bool = True) -> None:
+        self.stop.is_final |= for_good
         self._stop_after_round = True
+
+    def detach(self) -> None:
+        self.is_detached = True
+        self.events.stop_waiting_for_readers()
+        self.stop.may_be_taken_up = lambda: True
 
     def steer(self, text: str) -> bool:
         if self._lifecycle.is_stopping or self._lifecycle.has_closed:
             return False
         self._steering.append(text)
         return True
+
+    async def wait_under_way(self) -> None:
+        """Wait until the reply `is_under_way`, or has ended."""
+        await self._under_way_or_ended.wait()
 
     async def wait_ended(self) -> None:
         await self._ended.wait()
@@ -162,12 +181,20 @@ class Loop:
         if opening is Reopen.TO_COMPACT:
             await compact_now(self._open(opening)[0])
             return EndReason.PARKED if subagents.pending(self._owner.log) else EndReason.COMPLETED
-        if opening is not Reopen.TO_CLOSE:
-            return await self._run_rounds(*self._open(opening))
-        # Another process may have finished the reply while we waited for the lease.
-        if self._owner.log.current_reply_id == self.id:
-            self._open(opening)
-        return EndReason.INTERRUPTED
+        if opening is Reopen.TO_CLOSE:
+            # Another process may have finished the reply while we waited for the lease.
+            if self._owner.log.current_reply_id == self.id:
+                self._open(opening)
+            return EndReason.INTERRUPTED
+        is_taken_up = takes_up(opening, self._owner.log)
+        context, scheduler = self._open(opening)
+        if is_taken_up or self.is_detached:
+            await self._owner.wait_saved()  # So a restart counts, even if it kills this worker too.
+            self.is_under_way = True
+            self._under_way_or_ended.set()
+        if is_taken_up and await self._has_nothing_to_take_up(context):
+            return EndReason.COMPLETED
+        return await self._run_rounds(context, scheduler, is_taken_up)
 
     def _open(self, opening: Opening) -> tuple[ReplyContext, Scheduler]:
         log, settings, parent = self._owner.log, self._settings, self._parent
@@ -201,12 +228,32 @@ class Loop:
             scheduler.interrupt(call_id)
         return context, scheduler
 
-    async def _run_rounds(self, context: ReplyContext, scheduler: Scheduler) -> EndReason:
+    async def _has_nothing_to_take_up(self, context: ReplyContext) -> bool:
+        """Whether the last worker had got its answer, and only failed to close the reply."""
+        recorder, log = context.recorder, context.recorder.log
+        if log.latest.only_compacts:
+            return True
+        if not log.history.awaits_response() and not log.latest_calls:
+            recorder.text = answer_in(log.history.for_people[-1])
+            if self._accept_output(recorder):
+                return True
+        self.stop.enforce_limit("restarts", log.latest.restarts)
+        context.budget.enforce()
+        await launch_gate()
+        return False
+
+    async def _run_rounds(
+        self, context: ReplyContext, scheduler: Scheduler, is_taken_up: bool
+    ) -> EndReason:
         recorder, log = context.recorder, context.recorder.log
         rejections = itertools.count(1)
         while True:
             if log.latest_calls:  # The reply has resumed, and has its calls already.
                 round, is_last = await _round_of_latest_calls(context), False
+                if is_taken_up:
+                    repeatable = {tool.name for tool in round.tools if tool.repeatable}
+                    agents = {tool.name for tool in round.tools if body_of(tool).subagent}
+                    unfinished.take_up_calls(recorder, repeatable, agents)
             elif self.stop.enforce_limit("rounds", log.latest.rounds + 1):
                 return EndReason.LIMIT_EXCEEDED
             else:
@@ -248,6 +295,12 @@ class Loop:
         stop.grace.begin()
         if self._lifecycle.is_stopping:
             reason = EndReason.INTERRUPTED
+        if recorder and reason is EndReason.INTERRUPTED and stop.leaves_unfinished:
+            if recorder.finish_reason in CUT_SHORT:
+                _refuse_calls(recorder)
+            unfinished.put_down(recorder)
+            self._lifecycle.close(reason)
+            return
         if recorder and reason is not EndReason.PARKED:
             recorder.close_calls()
         # close_calls() runs the observers, and one may raise. So we look at the error after it.
@@ -269,6 +322,7 @@ class Loop:
         if self.stop.error is not result.error:  # An observer of ReplyEnded has raised.
             self.result = attrs.evolve(result, error=self.stop.error)
         self.events.close()
+        self._under_way_or_ended.set()
         self._ended.set()
         attach_to_its_error(self.result)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from .._data.answers import Answers, Approve, Continue
-from .._data.messages import Message
-from .._state import subagents
+from .._data.messages import EndReason, Message
+from .._state import subagents, unfinished
 from .._state.answering import check_answers, edited_arguments
 from .._state.editing import check_can_continue, check_cut
 from .._state.log import Log
@@ -27,7 +27,7 @@ class Ask(NamedTuple):
 class Reopen(enum.Enum):
     """The ways to open a reply again, with neither a prompt nor answers."""
 
-    TO_RESUME = enum.auto()  # It is a sub-agent, and its parent has recorded the answers for it.
+    TO_RESUME = enum.auto()  # It is a sub-agent, which has its answers or is being taken up.
     TO_CLOSE = enum.auto()  # It is parked, or its process died, and someone has pressed Stop.
     TO_COMPACT = enum.auto()  # For `Agent.compact`, which has a new id if every reply is over.
 
@@ -44,15 +44,30 @@ def check_opening(opening: Opening, reply_id: str, log: Log, settings: Settings)
         if opening.replacing is not None:
             check_cut(log, opening.replacing)
         if isinstance(opening.prompt, Continue):
+            if opening.replacing is None:
+                _check_id(reply_id, log, unfinished_reply_id(log))
             check_can_continue(log, opening.replacing)
     elif opening is Reopen.TO_COMPACT:
-        _check_is_current(reply_id, log)
+        _check_id(reply_id, log, log.current_reply_id)
 
 
-def _check_is_current(reply_id: str, log: Log) -> None:
-    """We chose the id before we had the lease: that of the reply yet to end, or else a new one."""
-    if log.current_reply_id != (reply_id if reply_id in log.reply_ids else None):
-        raise ConversationBusy("another reply has just had the conversation, and has changed it")
+def _check_id(reply_id: str, log: Log, to_reopen: str | None) -> None:
+    """We chose the id before we had the lease: that of the reply to reopen, or else a new one."""
+    if to_reopen != (reply_id if reply_id in log.reply_ids else None):
+        raise ConversationBusy(
+            "another worker has gone on with the conversation since this copy was loaded"
+        )
+
+
+def unfinished_reply_id(log: Log) -> str | None:
+    return log.latest.id if log.latest.is_unfinished else None
+
+
+def takes_up(opening: Opening, log: Log) -> bool:
+    """Whether the opening goes on from where another worker left the reply."""
+    if opening is Reopen.TO_RESUME:
+        return log.latest.reason is not EndReason.PARKED
+    return opening == Ask(Continue()) and log.latest.is_unfinished
 
 
 def record_opening(
@@ -71,8 +86,10 @@ def record_opening(
 
     if opening is Reopen.TO_COMPACT:
         recorder.open_to_compact()
-        return
-    recorder.open_reply()
+    elif takes_up(opening, recorder.log):
+        unfinished.reopen(recorder)
+    else:
+        recorder.open_reply()
     if isinstance(opening, Answers):
         recorder.add_answers(opening, redactor_of)
     elif isinstance(opening, Ask):

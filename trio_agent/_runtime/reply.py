@@ -151,18 +151,24 @@ async def open_reply(
             try:
                 yield Reply(loop)
             finally:
-                loop.interrupt()
+                loop.stop.request()
         if loop.stop.fatal is not None:
             raise loop.stop.fatal
         await trio.lowlevel.checkpoint_if_cancelled()
     except BaseException as error:
-        if (hidden := loop.stop.take_error()) is not None:
+        if not loop.is_detached and (hidden := loop.stop.take_error()) is not None:
             logger.error("A reply failed, and another exception took its place", exc_info=hidden)
         # A Ctrl-C inside the reply cancelled the caller's block. It replaces that Cancelled.
         if (fatal := loop.stop.fatal) is not None and without_cancelled(error) is None:
             raise fatal from fatal.__cause__
         raise
-    _raise_error_once(loop.stop)
+    if not loop.is_detached:  # Otherwise the error is for whoever has the `Reply`, not the block.
+        _raise_error_once(loop.stop)
+
+
+def loop_of(reply: Reply[Any]) -> Loop:
+    """For the rest of the library. As an attribute, this would be a public name."""
+    return reply._loop  # noqa: SLF001
 
 
 def _raise_error_once(stop: Stop) -> None:

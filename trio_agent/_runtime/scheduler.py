@@ -48,7 +48,7 @@ class Scheduler:
         recorder.stopped_singly.add(call_id)
         if runner := self._runners.get(call_id):
             runner.interrupt()
-        if call.state is not CallState.RUNNING:
+        if call.state is not CallState.RUNNING or runner is None:  # Its worker may be gone.
             recorder.stop_call(call)
 
     async def _run_batch(

@@ -24,6 +24,9 @@ class Stop:
     Attributes:
         error: The first `Exception` that was handed to `fail`.
         fatal: The first `KeyboardInterrupt`, `SystemExit` or the like.
+        may_be_taken_up: Tells whether another worker is to go on with the reply if it is stopped.
+            That is so in a `Runner`.
+        is_final: A person has stopped the reply, so nobody is to go on with it.
     """
 
     def __init__(
@@ -33,6 +36,8 @@ class Stop:
         self.grace = Grace(grace, current_grace())
         self.error: Exception | None = None
         self.fatal: BaseException | None = None
+        self.may_be_taken_up: Callable[[], bool] = _never
+        self.is_final = False
         self._lifecycle = lifecycle
         self._limits = limits
         self._on_fatal = on_fatal
@@ -41,6 +46,10 @@ class Stop:
     @property
     def is_requested(self) -> bool:
         return self._lifecycle.is_stopping
+
+    @property
+    def leaves_unfinished(self) -> bool:
+        return not self.is_final and self.error is None and self.may_be_taken_up()
 
     def request(self) -> None:
         before = self._lifecycle.state
@@ -85,6 +94,10 @@ class Stop:
         error = None if self._error_taken else self.error
         self._error_taken = True
         return error
+
+
+def _never() -> bool:
+    return False
 
 
 def _wrap_stop_iteration(error: Exception) -> Exception:

@@ -17,6 +17,7 @@ from .._data.outcome import ReplyResult
 from .._entry import require_trio
 from .._state import subagents
 from .._state.answering import new_reply_id
+from .._state.log import Log
 from .._state.records import Record
 from .._text import describe
 from ..errors import AgentError, ToolError, UsageError
@@ -25,7 +26,7 @@ from ..tools._context import ToolContext, host_of
 from ..tools._tool import Tool, body_of, tool
 from .call_hooks import NO_RESULT_YET
 from .opening import Ask, Opening, Reopen
-from .reply import open_reply
+from .reply import loop_of, open_reply
 from .settings import Settings
 from .tool_call import CallRunner
 
@@ -40,7 +41,8 @@ def as_tool(agent: Settings, **options: Any) -> Tool:
         parent = runner.context
         log = subagents.log_of(parent.recorder.log, runner.call)
         owner = Owner(new_conversation_id(), log, parent=parent.owner)
-        result = await _reply(agent, owner, context.arguments["prompt"], context)
+        opening = _opening(log, context.arguments["prompt"], resumes=runner.resumes)
+        result = await _reply(agent, owner, opening, context, is_stored=True)
         if result.reason is EndReason.PARKED:
             parent.recorder.suspend(runner.call)
             return NO_RESULT_YET
@@ -60,7 +62,9 @@ def as_tool(agent: Settings, **options: Any) -> Tool:
 
         log.on_append = pass_on_usage
         with runner.stopped_with_call():
-            return _answer(await _reply(agent, Owner(new_conversation_id(), log), prompt, context))
+            owner = Owner(new_conversation_id(), log)
+            opening = _opening(log, prompt, resumes=False)
+            return _answer(await _reply(agent, owner, opening, context, is_stored=False))
 
     plain: Tool = tool(delegate, **options)
     body = body_of(plain)._replace(handler=run_as_call, subagent=agent)
@@ -75,10 +79,8 @@ def _runner_of(context: ToolContext[Any]) -> CallRunner:
 
 
 async def _reply(
-    agent: Settings, owner: Owner, prompt: str, context: ToolContext[Any]
+    agent: Settings, owner: Owner, opening: Opening, context: ToolContext[Any], *, is_stored: bool
 ) -> ReplyResult[Any]:
-    if not prompt.strip():
-        raise ToolError("The prompt is blank.")
     runner = _runner_of(context)
     parent, call = runner.context, runner.call
     publish = subagents.publisher(parent.recorder.log, call, parent.recorder.publish)
@@ -88,25 +90,32 @@ async def _reply(
             publish(event)
             parent.budget.enforce()
 
-    parked_id = owner.log.current_reply_id
-    opening: Opening = Ask(Message("user", (TextPart(prompt),)))
-    if parked_id:
-        opening = Reopen.TO_RESUME
-    elif owner.log.history.awaits_response():  # It has failed, and a hook is trying it again.
-        opening = Ask(Continue())
+    reply_id = owner.log.latest.id if opening is Reopen.TO_RESUME else new_reply_id()
     try:
         async with open_reply(
             agent,
             conversation_of(owner),
-            parked_id or new_reply_id(),
+            reply_id,
             opening,
             deps=context.deps,
             first_observers=[tell_parent],
             parent=parent,
         ) as reply:
+            if is_stored:
+                loop_of(reply).stop.may_be_taken_up = runner.is_left_open
             return await reply.wait()
     except AgentError as error:
         raise ToolError(f"The sub-agent failed: {describe(error)}") from error
+
+
+def _opening(log: Log, prompt: str, *, resumes: bool) -> Opening:
+    if resumes or log.current_reply_id is not None:
+        return Reopen.TO_RESUME
+    if log.history.awaits_response():  # It has failed, and a hook is trying it again.
+        return Ask(Continue())
+    if not prompt.strip():
+        raise ToolError("The prompt is blank.")
+    return Ask(Message("user", (TextPart(prompt),)))
 
 
 def _answer(result: ReplyResult[Any]) -> str:

@@ -1,6 +1,7 @@
 """One tool call: its admission, its body, and the true account of how it ended."""
 
 import contextlib
+import hashlib
 import inspect
 import math
 import traceback
@@ -28,7 +29,7 @@ class CallRunner:
 
     Owns the call's cancel scope, its grace, its thread and its progress. Once `run` has started the
     tool, it records a result, or that the call waits, whatever happens. A call that never starts is
-    left as it is, and gets its result from whoever stopped it.
+    left as it is, and gets its result from whoever stopped it. So is one that `is_left_open`.
     """
 
     __slots__ = (
@@ -45,6 +46,7 @@ class CallRunner:
         "call",
         "context",
         "is_live",
+        "resumes",
     )
 
     def __init__(
@@ -58,6 +60,7 @@ class CallRunner:
         self.context = context
         self.call = call
         self.is_live = True  # Until `release`.
+        self.resumes = False  # Whether this run of the tool goes on with a suspended call.
         self._tool = tool
         self._body = body_of(tool)
         self._tool_context = ToolContext(call.request, arguments, deps, self)
@@ -124,7 +127,7 @@ class CallRunner:
             return True
         if self._verdict == "ask":
             recorder.ask_approval(call)
-        elif call.state is CallState.SUSPENDED:  # It has run in part, so "denied" would be untrue.
+        elif call.has_started:  # It has run in part, so "denied" would be untrue.
             recorder.stop_call(call)
         elif isinstance(self._verdict, Exception):
             text = f"It did not run: the permission check failed ({describe(self._verdict)})."
@@ -205,6 +208,7 @@ class CallRunner:
         if handler is None:
             recorder.hand_out(self.call)
             return NO_RESULT_YET
+        self.resumes = self.call.state is CallState.RESUMING
         if self.call.state is not CallState.RUNNING:  # Otherwise a hook is trying again.
             if self._tool.timeout is not None:
                 self._timeout_at = self._scope.deadline = trio.current_time() + self._tool.timeout
@@ -231,8 +235,14 @@ class CallRunner:
             assert failure is not None
             text = str(failure) if isinstance(failure, ToolError) else describe(failure)
             self._finish(ToolStatus.ERROR, text + (self._hooked.warning if self._hooked else ""))
-        elif self.call.state is CallState.RUNNING:
+        elif self.call.state is CallState.RUNNING and not (failure is None and self.is_left_open()):
             self._record_cut(failure)
+
+    def is_left_open(self) -> bool:
+        """Whether a stop that strikes now leaves the call for another worker to go on with."""
+        can_go_on = self._tool.repeatable or self._body.subagent is not None
+        is_over = self.call.id in self.context.recorder.stopped_singly or self._timed_out_first()
+        return can_go_on and not is_over and self.context.stop.leaves_unfinished
 
     def _record_cut(self, failure: BaseException | None) -> None:
         if self._timed_out_first():
@@ -273,6 +283,12 @@ class CallRunner:
     @property
     def annotations(self) -> Mapping[str, Any]:
         return self._tool.annotations
+
+    @property
+    def key(self) -> str:
+        # A call's id is unique only in its conversation, but a reply's id is random.
+        unique = f"{self.context.recorder.reply_id} {self.call.id}"
+        return hashlib.sha256(unique.encode()).hexdigest()[:32]
 
     @property
     def is_redacted(self) -> bool:

@@ -9,7 +9,7 @@ from .._data.messages import ToolCall, ToolResult, ToolStatus
 class CallState(enum.StrEnum):
     QUEUED = "queued"
     ASKING = "asking"  # It waits for an approval.
-    APPROVED = "approved"
+    APPROVED = "approved"  # It has been allowed to run, and does not ask again.
     CLAIMED = "claimed"  # The intent to run it is on record.
     RUNNING = "running"  # Known only to the process that runs it.
     HANDED_OUT = "handed_out"  # The application runs it.
@@ -25,11 +25,13 @@ class CallStep(enum.StrEnum):
     START = "start"
     HAND_OUT = "hand_out"
     SUSPEND = "suspend"
+    UNCLAIM = "unclaim"  # Its worker is shutting down, and has not started it.
+    REPEAT = "repeat"  # Its worker is gone, and it is to run again.
     FINISH = "finish"
 
 
 # START has no record, because the tool begins in the same task step, before any write could be
-# durable. So a log that is loaded from a store goes from a claim straight to SUSPEND or FINISH.
+# durable. So a log that is loaded from a store goes from a claim straight to what follows START.
 TRANSITIONS: dict[CallState, dict[CallStep, CallState]] = {
     CallState.QUEUED: {
         CallStep.ASK: CallState.ASKING,
@@ -42,9 +44,15 @@ TRANSITIONS: dict[CallState, dict[CallStep, CallState]] = {
         CallStep.START: CallState.RUNNING,
         CallStep.HAND_OUT: CallState.HANDED_OUT,
         CallStep.SUSPEND: CallState.SUSPENDED,
+        CallStep.UNCLAIM: CallState.APPROVED,
+        CallStep.REPEAT: CallState.APPROVED,
         CallStep.FINISH: CallState.DONE,
     },
-    CallState.RUNNING: {CallStep.SUSPEND: CallState.SUSPENDED, CallStep.FINISH: CallState.DONE},
+    CallState.RUNNING: {
+        CallStep.SUSPEND: CallState.SUSPENDED,
+        CallStep.REPEAT: CallState.APPROVED,
+        CallStep.FINISH: CallState.DONE,
+    },
     CallState.HANDED_OUT: {CallStep.FINISH: CallState.DONE},
     CallState.SUSPENDED: {CallStep.CLAIM: CallState.RESUMING, CallStep.FINISH: CallState.DONE},
     CallState.RESUMING: {
@@ -102,14 +110,15 @@ class TrackedCall:
 
     It has a `pending` exactly while it is asking or handed out, and a `result` exactly when it is
     done. Its `request` is the model's, unless a person has changed it: then it `is_edited`.
+    If it `has_run` on an earlier worker, it may have had effects, whatever its state is now.
     """
 
-    __slots__ = ("id", "is_edited", "pending", "request", "result", "state")
+    __slots__ = ("has_run", "id", "is_edited", "pending", "request", "result", "state")
 
     def __init__(self, request: ToolCall) -> None:
         self.id = request.id
         self.request = request
-        self.is_edited = False
+        self.is_edited = self.has_run = False
         self.state = CallState.QUEUED
         self.pending: Pending | None = None
         self.result: ToolResult | None = None
@@ -119,8 +128,19 @@ class TrackedCall:
         if state is None:
             raise IllegalTransition(f"call {self.id!r} is {self.state}, and cannot {step}")
         self.state, self.pending = state, None
+        if step is CallStep.REPEAT:
+            self.has_run = True
+
+    def assume_started(self) -> None:
+        """Its worker is gone. If that had claimed the call, nobody knows whether it started."""
+        if self.state in (CallState.CLAIMED, CallState.RESUMING):
+            self.advance(CallStep.START)
+
+    @property
+    def has_started(self) -> bool:
+        return self.has_run or self.state in STARTED
 
     def result_if_stopped(self) -> ToolResult:
         """The result that the call gets if it is stopped in its present state."""
-        status, output = _IF_STOPPED[self.state]
-        return ToolResult(self.id, status, output, started=self.state in STARTED)
+        status, output = _UNKNOWN if self.has_run else _IF_STOPPED[self.state]
+        return ToolResult(self.id, status, output, started=self.has_started)

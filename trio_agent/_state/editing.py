@@ -39,9 +39,11 @@ def check_can_continue(log: Log, replacing: str | None) -> None:
                 f"without the message {replacing!r}, the model would have nothing to answer."
                 " Replace it with a prompt, or have Continue() replace the response after it"
             )
+    elif log.latest.is_unfinished:
+        return
     elif subagents.pending(log):
         raise UsageError("the conversation is parked: resume it with Answers, not with Continue()")
-    elif not log.latest_calls and not log.history.awaits_response():
+    elif not log.history.awaits_response():
         raise UsageError(
             "there is nothing to continue: the model has answered, or has not been asked."
             " Give a prompt, or pass replacing= to have it write a response anew"

@@ -37,7 +37,8 @@ class LatestReply:
         id: Its id, which it keeps when it resumes.
         reason: Why it closed. None while it is open: either it is running, or its process died.
         is_unfinished: Whether it is open, or closed only because its worker was shutting down.
-        rounds, calls, tokens, cost: What it has spent of its `Limits`, counted across parking.
+        only_compacts: Whether it is from `Agent.compact`.
+        rounds, calls, tokens, cost, restarts: What it has spent of its `Limits`, in all its blocks.
         said: How many messages it has of each role.
         usage: What it has spent since it last opened.
     """
@@ -45,6 +46,8 @@ class LatestReply:
     id: str
     reason: EndReason | None = None
     is_unfinished: bool = False
+    only_compacts: bool = False
+    restarts: int = 0
     rounds: int = 0
     calls: int = 0
     tokens: int = 0
@@ -144,7 +147,9 @@ class Log:
             case Opened(reply_id):
                 self.reply_ids.add(reply_id)
                 if reply_id != self.latest.id:
-                    self.latest = LatestReply(reply_id)
+                    self.latest = LatestReply(reply_id, only_compacts=record.only_compacts)
+                elif self.latest.reason is None:
+                    self.latest.restarts += 1
                 self.latest.reason, self.latest.usage = None, NO_USAGE
                 self.latest.is_unfinished = True
             case Closed():

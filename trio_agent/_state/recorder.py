@@ -78,7 +78,7 @@ class Recorder:
     # The reply
 
     def open_reply(self) -> None:
-        """Begin a reply, resume a parked one, or take over one whose process died."""
+        """Begin a reply, resume a parked one, or give up one that is unfinished."""
         was_left_open = self.log.latest.is_unfinished
         self.log.append(Opened(self.reply_id))
         if was_left_open:
@@ -94,14 +94,11 @@ class Recorder:
         self.log.append(Opened(self.reply_id, only_compacts=self.reply_id != latest.id))
 
     def _recover_from_crash(self) -> None:
-        """Finish the calls that a dead process left. Those that wait for an answer still wait."""
+        """Finish the calls that its worker left. Those that wait for an answer still wait."""
         for recorder, call in self._calls_of_all_agents():
             if call.result or call.pending or subagents.park_after_crash(recorder.log, call):
                 continue
-            if call.state in (CallState.CLAIMED, CallState.RESUMING):
-                call.advance(
-                    CallStep.START
-                )  # Nobody knows whether it started, so assume that it did.
+            call.assume_started()
             recorder.stop_call(call)
         self._make_stop_visible()
 

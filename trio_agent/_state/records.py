@@ -161,6 +161,8 @@ def lowest_version(record: Record) -> int:
             return 2 if record.only_compacts else 1
         case Closed():
             return 2 if record.unfinished else 1
-        case Stepped() | Finished() | Allowed():
+        case Stepped():
+            return 2 if record.step in (CallStep.UNCLAIM, CallStep.REPEAT) else 1
+        case Finished() | Allowed():
             return 1
     return 2

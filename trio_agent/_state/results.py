@@ -11,7 +11,7 @@ from .._data.messages import (
     text_of,
 )
 from .._text import clean, clip, size
-from .call_states import MAY_HAVE_HAD_EFFECTS, STARTED, TrackedCall
+from .call_states import MAY_HAVE_HAD_EFFECTS, TrackedCall
 
 # For the images and PDFs of one result. Each goes with every later request, and is stored. No
 # provider takes much more in a whole request.
@@ -46,7 +46,7 @@ def make_result(
             output, attachments = _without_excess_files(output, attachments)
             if limit is not None:
                 output, attachments = _within(limit, output, attachments)
-    output, started = clip(clean(output), limit), call.state in STARTED
+    output, started = clip(clean(output), limit), call.has_started
     return ToolResult(call.id, status, output, attachments=attachments, started=started)
 
 

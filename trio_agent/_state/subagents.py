@@ -118,7 +118,7 @@ def ignore_events(*events: Event) -> None:
 def can_resume(parent: Log, call: TrackedCall) -> bool:
     """Whether the sub-agent of a suspended call has been given answers that let it do something."""
     child = _unfinished_log(parent, call)
-    if child is None or not pending(child):
+    if child is None or child.latest.is_unfinished or not pending(child):
         return True
     return any(
         inner.state is CallState.APPROVED
@@ -132,7 +132,7 @@ def park_after_crash(parent: Log, call: TrackedCall) -> bool:
     child = _unfinished_log(parent, call)
     if child is None or not pending(child):
         return False
-    if child.latest.reason is None:
+    if child.latest.is_unfinished:
         child.append(Closed(child.latest.id, EndReason.PARKED))
     if call.state is not CallState.SUSPENDED:
         parent.append(Stepped(call.id, CallStep.SUSPEND))

@@ -73,19 +73,25 @@ def _block_faults(block: list[e.Event]) -> Iterator[str]:
 
 def _call_faults(seen: list[e.Event], conversation: Conversation) -> Iterator[str]:
     parked = bool(seen) and getattr(seen[-1], "reason", None) is EndReason.PARKED
+    # The calls of a parked or an unfinished reply may be without results.
+    may_go_on = parked or getattr(conversation, "reply_id", None) is not None
     results = conversation.tool_results
     requested = Counter(event.call.id for event in seen if isinstance(event, e.ToolRequested))
     started: set[str] = set()
     finished: set[str] = set()
+    in_block: set[str] = set()  # A repeatable call starts again in the block that takes it up.
     for event in seen:
-        if isinstance(event, e.ExecutionRequired):
+        if isinstance(event, e.ReplyStarted):
+            in_block.clear()
+        elif isinstance(event, e.ExecutionRequired):
             started.add(event.pending.call.id)
         elif isinstance(event, e.ToolStarted):
             if event.call.id in finished:
                 yield f"P2: call {event.call.id!r} started after it had its result"
-            elif event.call.id in started:
+            elif event.call.id in in_block:
                 yield f"P1: call {event.call.id!r} started twice"
             started.add(event.call.id)
+            in_block.add(event.call.id)
         elif isinstance(event, e.ToolProgress) and event.call.id in finished:
             yield f"P7: call {event.call.id!r} made progress after it had its result"
         elif isinstance(event, e.ToolFinished):
@@ -102,15 +108,15 @@ def _call_faults(seen: list[e.Event], conversation: Conversation) -> Iterator[st
             ):
                 yield f"P3: call {key!r} is {result.status} with started={result.started}, untruly"
     for key, count in requested.items():
-        if count > 1 or (key not in finished and not parked):
+        if count > 1 or (key not in finished and not may_go_on):
             yield f"P1: call {key!r} has {count} ToolRequested, {int(key in finished)} ToolFinished"
     for key in sorted(started - finished - set(requested)):
-        if not parked:
+        if not may_go_on:
             yield f"P1: call {key!r} started, and has no ToolFinished"
-    if parked != bool(conversation.pending):
+    if parked != bool(conversation.pending) and parked == may_go_on:
         yield f"P1: {len(conversation.pending)} calls are pending, and parked is {parked}"
     messages = conversation.messages
-    if parked:  # Its last calls are still open.
+    if may_go_on:  # Its last calls are still open.
         while messages and not any(isinstance(part, ToolCall) for part in messages[-1].parts):
             messages = messages[:-1]
         messages = messages[:-1]

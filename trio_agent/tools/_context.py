@@ -22,6 +22,9 @@ class Host(Protocol):
     def annotations(self) -> Mapping[str, Any]: ...
 
     @property
+    def key(self) -> str: ...
+
+    @property
     def is_redacted(self) -> bool:
         """Whether a hook looks for secrets in the call's text, which must then not be cut apart."""
 
@@ -60,6 +63,11 @@ class ToolContext(Generic[Deps_co]):
     def annotations(self) -> Mapping[str, Any]:
         """The `annotations` of the tool that is called."""
         return self._host.annotations if self._host else {}
+
+    @property
+    def key(self) -> str:
+        """An idempotency key: unique to this call, and the same on each worker that runs it."""
+        return self._host.key if self._host else self.call.id
 
     @trio.lowlevel.enable_ki_protection
     async def progress(self, text: str) -> None:

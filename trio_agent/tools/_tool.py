@@ -79,12 +79,14 @@ class Tool(ToolSpec):
             them. The function may be async; a plain one must not block.
         annotations: What the tool's source says of it, such as an MCP server's "readOnlyHint".
             They are for permission functions, and the model does not see them.
+        repeatable: Whether a call may run again, if its worker died or shut down while it ran.
     """
 
     concurrent: bool = False
     timeout: float | None = None
     permission: Permission = "allow"
     annotations: Mapping[str, Any] = attrs.field(factory=dict)
+    repeatable: bool = False
     _body: Body = attrs.field(default=Body(), alias="_body")
     _size: int = attrs.field(init=False)
 
@@ -103,6 +105,7 @@ class Tool(ToolSpec):
         object.__setattr__(self, "_size", size(self.name + self.description + schema))
         check_type("annotations", self.annotations, Mapping)
         check_type("concurrent", self.concurrent, bool)
+        check_type("repeatable", self.repeatable, bool)
         check_seconds("timeout", self.timeout, optional=True)
         if not callable(self.permission) and self.permission not in PERMISSIONS:
             raise UsageError(
@@ -129,6 +132,7 @@ class Tool(ToolSpec):
         concurrent: bool = False,
         timeout: float | None = None,
         permission: Permission = "allow",
+        repeatable: bool = False,
     ) -> Self:
         """A tool with a ready JSON schema.
 
@@ -143,6 +147,7 @@ class Tool(ToolSpec):
             concurrent=concurrent,
             timeout=timeout,
             permission=permission,
+            repeatable=repeatable,
             _body=Body(function, handler_for(function, function, blocks), blocks),
         )
 
@@ -234,6 +239,7 @@ def tool(
     concurrent: bool = False,
     timeout: float | None = None,
     permission: Permission = "allow",
+    repeatable: bool = False,
 ) -> "FunctionTool[P, R]": ...
 @overload
 def tool(
@@ -243,6 +249,7 @@ def tool(
     concurrent: bool = False,
     timeout: float | None = None,
     permission: Permission = "allow",
+    repeatable: bool = False,
 ) -> "Callable[[Callable[P, R]], FunctionTool[P, R]]": ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -253,6 +260,7 @@ def tool(
     concurrent: bool = False,
     timeout: float | None = None,
     permission: Permission = "allow",
+    repeatable: bool = False,
 ) -> Any:
     """Make a `Tool` of a function: `@tool` or `@tool(concurrent=True, ...)`.
 
@@ -265,6 +273,7 @@ def tool(
         "concurrent": concurrent,
         "timeout": timeout,
         "permission": permission,
+        "repeatable": repeatable,
     }
 
     def decorate(function: Any) -> Tool:

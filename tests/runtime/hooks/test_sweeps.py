@@ -19,8 +19,8 @@ class Broken(Exception):
 
 
 class Everything(Hook):
-    def __init__(self, raises_in):
-        self.raises_in = raises_in
+    def __init__(self, raises_in, race):
+        self.raises_in, self.race = raises_in, race
 
     def fail(self, place):
         if place == self.raises_in:
@@ -39,7 +39,8 @@ class Everything(Hook):
 
     async def call(self, context, proceed):
         await trio.sleep(1)
-        self.fail("before")
+        if context.call.id == "b" and self.race.fired:  # Otherwise no run would reach the tool.
+            self.fail("before")
         try:
             value = await proceed()
         except ConnectionError:
@@ -68,7 +69,6 @@ class Everything(Hook):
         ("budget", "interrupt"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:the scripted call")  # A hook keeps it from its tool.
 @sweep(seeds=range(1))
 async def test_the_promises_hold(race, raises_in, stop):
     started, returned, skipped, late, seen = [], set(), [], [], Seen()
@@ -100,7 +100,7 @@ async def test_the_promises_hold(race, raises_in, stop):
         first,
         fallbacks=[second],
         tools=[work],
-        hooks=[Everything(raises_in)],
+        hooks=[Everything(raises_in, race)],
         observers=[seen],
         prices=lambda model, usage: Decimal(1),
         limits=Limits(cost=3 if raises_in == "budget" else 9),

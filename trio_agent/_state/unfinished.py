@@ -1,0 +1,63 @@
+"""Replies whose worker has died or shut down, and how another takes them up.
+
+An *unfinished* reply has no `Closed` record, or one that says so. Its calls are as they were: some
+have results, some have not started, and some were running, with an outcome that nobody knows.
+
+`Continue()` takes such a reply up, with the functions here. Any other way of opening it, such as a
+new prompt or a Stop, gives it up instead: see `Recorder.open_reply`.
+"""
+
+from collections.abc import Container
+
+from .._data.messages import EndReason, ToolStatus
+from . import subagents
+from .call_states import CallState, CallStep, TrackedCall
+from .log import Log
+from .recorder import Recorder
+from .records import Closed, Opened, Stepped
+
+
+def put_down(recorder: Recorder) -> None:
+    """Close a reply that has been stopped, for another worker to take up."""
+    log = recorder.log
+    for call in log.latest_calls:
+        # Without these records, the next worker would have to assume that the call had started.
+        if call.state is CallState.CLAIMED:
+            log.append(Stepped(call.id, CallStep.UNCLAIM))
+        elif call.state is CallState.RESUMING:
+            recorder.suspend(call)
+    log.append(Closed(recorder.reply_id, EndReason.INTERRUPTED, unfinished=True))
+
+
+def reopen(recorder: Recorder) -> None:
+    """Open the reply under its own id. `take_up_calls` follows, once the tools are known."""
+    recorder.log.append(Opened(recorder.reply_id))
+    # If we are stopped before that, each call has to get a true result all the same.
+    for _, _, call in subagents.walk(recorder.log, subagents.ignore_events):
+        call.assume_started()
+
+
+def take_up_calls(recorder: Recorder, repeatable: Container[str], agents: Container[str]) -> None:
+    """Leave each call ready to run, waiting or finished. The two sets have the names of tools."""
+    log, is_blocked = recorder.log, False
+    for call in log.latest_calls:
+        name, child = call.request.name, log.subagent_logs.get(call.id)
+        if call.state is CallState.RUNNING:
+            if child is None and (name in repeatable or name in agents):
+                log.append(Stepped(call.id, CallStep.REPEAT))
+            elif child is not None and name in agents and _may_go_on(child):
+                recorder.suspend(call)
+            else:
+                recorder.stop_call(call)
+        elif is_blocked and call.state in (CallState.QUEUED, CallState.APPROVED):
+            recorder.stop_call(call)  # It may depend on a call whose outcome is unknown.
+        is_blocked = is_blocked or _was_cut_short(call)
+
+
+def _may_go_on(child: Log) -> bool:
+    """A sub-agent that has completed has yet to give its answer to its parent."""
+    return child.current_reply_id is not None or child.latest.reason is EndReason.COMPLETED
+
+
+def _was_cut_short(call: TrackedCall) -> bool:
+    return call.result is not None and call.result.status is ToolStatus.INTERRUPTED
