@@ -211,7 +211,7 @@ def _question(context: ReplyContext, round: Round, *, is_the_history: bool) -> Q
         instructions=round.instructions,
         tools=round.tools,
         max_output_tokens=context.settings.max_output_tokens,
-        output_schema=context.output_schema,
+        output_schema=context.output.schema if context.output else None,
     )
     total = size(round.instructions or "") + sum(map(size_of_tool, round.tools))
     # Adding up the whole history would make a round cost more than it adds.

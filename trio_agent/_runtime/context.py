@@ -1,7 +1,6 @@
 """`ReplyContext`: what the parts of an open reply share."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._conversation.conversation import Conversation
 from .._conversation.owner import Owner
@@ -13,6 +12,9 @@ from .hooks import Hooks
 from .round import Round
 from .settings import Settings
 from .stop import Stop
+
+if TYPE_CHECKING:
+    from .output import TypedOutput
 
 
 class ReplyContext(NamedTuple):
@@ -33,7 +35,7 @@ class ReplyContext(NamedTuple):
     events: EventQueue
     steering: list[str]
     deps: Any
-    output_schema: Mapping[str, Any] | None
+    output: "TypedOutput | None"
     tools_grace: float
 
     def make_round(self, number: int, messages: tuple[Message, ...]) -> Round:

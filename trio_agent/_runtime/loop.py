@@ -8,7 +8,7 @@ through the same four stages every time. `_state.reply_states` has the states be
 
 1. Open. With a store, wait for the lease, and catch up with what others have written. Then record
    the prompt, or the answers that resume a parked reply (`opening`).
-2. Run rounds. Ask the model (`asking`), run the calls in its response (`scheduler`), and repeat,
+2. Run `rounds`. Ask the model (`asking`), run the calls in its response (`scheduler`), and repeat,
    until the model answers without calls or a call has to wait for an answer.
 3. Close. Give each call that has no result the one that its state calls for, and record why the
    reply is over. This stage never waits, so a cancellation cannot cut it short.
@@ -27,7 +27,6 @@ If a `Runner` stops the reply because its worker is shutting down, stage 3 leave
 are. A new loop then takes the reply up, just as it does after a crash (`_state.unfinished`).
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -35,26 +34,22 @@ import attrs
 import trio
 
 from .. import events
-from .._cancel import launch_gate
 from .._conversation.conversation import Conversation, owner_of
 from .._conversation.writer import TOOLS_SHARE, Writer
-from .._data.messages import EndReason, ToolStatus, answer_in
-from .._data.model import CUT_SHORT
+from .._data.messages import EndReason
 from .._data.outcome import ReplyResult, attach_to_its_error
 from .._data.usage import NO_USAGE
 from .._state import subagents, unfinished
-from .._state.log import Log
 from .._state.recorder import Recorder
 from .._state.reply_states import Lifecycle, ReplyStep
 from ..errors import LimitExceeded
-from ..tools._tool import body_of
-from .asking import Asking, compact_now
+from .asking import compact_now
 from .budget import Budget
 from .context import ReplyContext
 from .event_queue import EventQueue, Observer
 from .hooks import Hooks
 from .opening import Opening, Reopen, check_opening, record_opening, takes_up
-from .round import Round
+from .rounds import refuse_calls_if_cut, run_rounds
 from .scheduler import Scheduler
 from .settings import Settings
 from .stop import Stop
@@ -109,7 +104,6 @@ class Loop:
         # What the caller has asked for, and the loop has yet to act on.
         self._steering: list[str] = []
         self._calls_to_interrupt: list[str] = []
-        self._stop_after_round = False
         self._under_way_or_ended = trio.Event()
         self._ended = trio.Event()
         owner.occupy(self)
@@ -132,7 +126,7 @@ class Loop:
 
     def stop_after_round(self, *, for_good: bool = True) -> None:
         self.stop.is_final |= for_good
-        self._stop_after_round = True
+        self.stop.after_round = True
 
     def detach(self) -> None:
         self.is_detached = True
@@ -192,9 +186,7 @@ class Loop:
             await self._owner.wait_saved()  # So a restart counts, even if it kills this worker too.
             self.is_under_way = True
             self._under_way_or_ended.set()
-        if is_taken_up and await self._has_nothing_to_take_up(context):
-            return EndReason.COMPLETED
-        return await self._run_rounds(context, scheduler, is_taken_up)
+        return await run_rounds(context, scheduler, takes_up=is_taken_up)
 
     def _open(self, opening: Opening) -> tuple[ReplyContext, Scheduler]:
         log, settings, parent = self._owner.log, self._settings, self._parent
@@ -220,74 +212,13 @@ class Loop:
             events=self.events,
             steering=self._steering,
             deps=self._deps,
-            output_schema=self.output.schema if self.output else None,
+            output=self.output,
             tools_grace=self.stop.grace.seconds * (TOOLS_SHARE if self._writer else 1),
         )
         scheduler = self._scheduler = Scheduler(context)
         for call_id in self._calls_to_interrupt:
             scheduler.interrupt(call_id)
         return context, scheduler
-
-    async def _has_nothing_to_take_up(self, context: ReplyContext) -> bool:
-        """Whether the last worker had got its answer, and only failed to close the reply."""
-        recorder, log = context.recorder, context.recorder.log
-        if log.latest.only_compacts:
-            return True
-        if not log.history.awaits_response() and not log.latest_calls:
-            recorder.text = answer_in(log.history.for_people[-1])
-            if self._accept_output(recorder):
-                return True
-        self.stop.enforce_limit("restarts", log.latest.restarts)
-        context.budget.enforce()
-        await launch_gate()
-        return False
-
-    async def _run_rounds(
-        self, context: ReplyContext, scheduler: Scheduler, is_taken_up: bool
-    ) -> EndReason:
-        recorder, log = context.recorder, context.recorder.log
-        rejections = itertools.count(1)
-        while True:
-            if log.latest_calls:  # The reply has resumed, and has its calls already.
-                round, is_last = await _round_of_latest_calls(context), False
-                if is_taken_up:
-                    repeatable = {tool.name for tool in round.tools if tool.repeatable}
-                    agents = {tool.name for tool in round.tools if body_of(tool).subagent}
-                    unfinished.take_up_calls(recorder, repeatable, agents)
-            elif self.stop.enforce_limit("rounds", log.latest.rounds + 1):
-                return EndReason.LIMIT_EXCEEDED
-            else:
-                asking = Asking(context, rejections)
-                round = await asking.run()
-                is_last = not asking.response.has_calls
-                if recorder.finish_reason in CUT_SHORT:
-                    _refuse_calls(recorder)
-                    is_last = True
-            await self._run_calls(log, scheduler, round)
-            await self._owner.wait_saved()
-            await self.events.let_reader_catch_up()
-            await launch_gate()
-            if subagents.pending(log):
-                return EndReason.PARKED
-            if is_last and not self._steering and self._accept_output(recorder):
-                return EndReason.COMPLETED
-            if self._stop_after_round and not log.latest_calls:
-                return EndReason.INTERRUPTED
-
-    async def _run_calls(self, log: Log, scheduler: Scheduler, round: Round) -> None:
-        """Run the calls that are within the limit. Any beyond it then stop the reply."""
-        calls, limit = log.latest_calls, self._settings.limits.tool_calls
-        if calls:
-            await self.events.let_reader_catch_up()
-        if limit is not None and (excess := log.latest.calls - limit) > 0:
-            calls = calls[:-excess]
-        all_finished = await scheduler.run(round, calls)
-        if all_finished:
-            self.stop.enforce_limit("tool_calls", log.latest.calls)
-
-    def _accept_output(self, recorder: Recorder) -> bool:
-        corrections = self._settings.limits.corrections
-        return self.output is None or self.output.accept(recorder, corrections)
 
     def _close(self, reason: EndReason) -> None:
         """`reason` is what the rounds came to. A stop or an error outranks it."""
@@ -296,8 +227,7 @@ class Loop:
         if self._lifecycle.is_stopping:
             reason = EndReason.INTERRUPTED
         if recorder and reason is EndReason.INTERRUPTED and stop.leaves_unfinished:
-            if recorder.finish_reason in CUT_SHORT:
-                _refuse_calls(recorder)
+            refuse_calls_if_cut(recorder)  # The stop may have come before the rounds got to that.
             unfinished.put_down(recorder)
             self._lifecycle.close(reason)
             return
@@ -339,19 +269,3 @@ class Loop:
             unsent=tuple(self._steering),
             error=self.stop.error,
         )
-
-
-async def _round_of_latest_calls(context: ReplyContext) -> Round:
-    """The round in which they were made, put together anew by the agent that resumes them."""
-    await launch_gate()
-    log = context.recorder.log
-    round = context.make_round(log.latest.rounds, tuple(log.history.for_models.messages[:-1]))
-    return await context.hooks.prepare(round)
-
-
-def _refuse_calls(recorder: Recorder) -> None:
-    """Arguments that were cut off can look whole, so no call of a cut response may run."""
-    text = f"This call did not run: the response was cut short ({recorder.finish_reason})."
-    for call in recorder.log.latest_calls:
-        if call.result is None:
-            recorder.finish_call(call, ToolStatus.ERROR, text)

@@ -26,6 +26,7 @@ class Stop:
         fatal: The first `KeyboardInterrupt`, `SystemExit` or the like.
         may_be_taken_up: Tells whether another worker is to go on with the reply if it is stopped.
             That is so in a `Runner`.
+        after_round: Whether the reply is to stop once its current round is over.
         is_final: A person has stopped the reply, so nobody is to go on with it.
     """
 
@@ -37,7 +38,7 @@ class Stop:
         self.error: Exception | None = None
         self.fatal: BaseException | None = None
         self.may_be_taken_up: Callable[[], bool] = _never
-        self.is_final = False
+        self.after_round = self.is_final = False
         self._lifecycle = lifecycle
         self._limits = limits
         self._on_fatal = on_fatal
