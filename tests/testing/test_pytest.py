@@ -63,6 +63,7 @@ def test_a_sweep_beside_pytest_trio_with_its_two_options(tmp_path):
     assert "1 failed, 3 passed, 1 skipped, 1 warning" in output
     assert "UserWarning: a socket was left open" in output
     assert "<7 seeds>" in output
+    assert output.count(": no failure") == 1  # Only the simulated sweep prints its report.
     line = re.search(r"pytest (.* --race-replay=\S+)", output)
     replayed = run_pytest(tmp_path, *shlex.split(line[1]))
     assert "1 failed in" in replayed

@@ -73,10 +73,9 @@ def test_the_report_says_what_was_varied_and_what_was_not():
         with race.cancel_scope():
             await trio.sleep(1)
 
-    assert str(explore(scenario, **SMALL)).splitlines()[1:] == [
-        "Varied: the step at which a stop strikes, the order of tasks.",
-        "Not varied: how far a task falls behind, time, threads, the network. See simulate=True.",
-    ]
+    report = explore(scenario, **SMALL)
+    assert report.varied == ("the step at which a stop strikes", "the order of tasks")
+    assert str(report) == "4 runs, 3 with a stop, all steps tried: no failure"
     first, varied, not_varied = str(explore(scenario, simulate=True, **SMALL)).splitlines()
     assert "all steps tried in 1 of 11 schedules" in first
     assert varied == "Varied: the step at which a stop strikes, time."

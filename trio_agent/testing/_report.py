@@ -18,7 +18,7 @@ _ORDER = "the order of tasks"
 
 @attrs.frozen(kw_only=True)
 class Report:
-    """What `explore` tried without finding a failure. Print it to read all of it.
+    """What `explore` tried without finding a failure.
 
     Attributes:
         runs: How many times the scenario ran.
@@ -49,12 +49,13 @@ class Report:
             else:
                 coverage += f" in {swept} of {schedules}" if self.exhaustive else f" in {schedules}"
         lines = [f"{self.runs} runs, {self.injected} with a stop, {coverage}: no failure"]
-        if self.varied:
-            lines.append(f"Varied: {', '.join(self.varied)}.")
-        everything = dict.fromkeys([_STOP, _ORDER, *VARIABLES.values()])
-        if rest := ", ".join(name for name in everything if name not in self.varied):
-            hint = "" if self._schedules else " See simulate=True."
-            lines.append(f"Not varied: {rest}.{hint}")
+        # Without simulation, it is always the same that varies, and callers count on one line.
+        if self._schedules:
+            if self.varied:
+                lines.append(f"Varied: {', '.join(self.varied)}.")
+            everything = dict.fromkeys([_STOP, *VARIABLES.values()])
+            if rest := ", ".join(name for name in everything if name not in self.varied):
+                lines.append(f"Not varied: {rest}.")
         return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
 

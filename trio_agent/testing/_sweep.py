@@ -65,7 +65,8 @@ def sweep(
                 if type(found.error).__name__ in ("Skipped", "XFailed"):
                     raise found.error from None  # type: ignore[misc]
                 raise found.with_traceback(None) from found.error
-            print(report)  # pytest shows it with -s or -rP.
+            if simulate:
+                print(report)  # pytest shows it with -s or -rP.
             for warning in report.warnings:
                 _list_in_summary(request, warning)
 
