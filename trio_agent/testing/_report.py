@@ -87,6 +87,13 @@ class Tally:
             self._warnings.setdefault(
                 "leak", f"a socket was left open, in the run {run.plan.token}."
             )
+        if places := run.simulation.files.out_of_reach:
+            where = "".join(f"\n    {place}" for place in places)
+            self._warnings.setdefault(
+                "kill",
+                "a kill cannot strike between changes to the disk that have no await between"
+                f" them, at{where}\n  To have that tried, make them in trio.to_thread.",
+            )
 
     def watch_request(
         self, real: Callable[..., Awaitable[None]], /, model: object, request: Request, emit: Emit

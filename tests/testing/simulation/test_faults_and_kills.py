@@ -1,8 +1,12 @@
 # ruff: noqa: ASYNC105 (what the lambdas return is awaited)
 
 import contextlib
+import functools
 import os
+import re
 import sqlite3
+import tempfile
+import threading
 import time
 
 import pytest
@@ -149,6 +153,93 @@ def test_a_kill_tears_a_file_that_is_written_in_place(tmp_path, how):
         assert path.read_text() in ("old", "new")
 
     twins(program, r"race.killable\(save\) struck")
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_the_disk_stays_as_the_kill_left_it(tmp_path, in_thread):
+    lock, database = tmp_path / "lock", tmp_path / "db"
+    folders = []
+
+    def clean_up():
+        for change in (
+            lambda: sqlite3.connect(database).close(),
+            lambda: (tmp_path / "done").write_text(""),
+            lambda: (tmp_path / "done too").touch(),
+            lock.unlink,
+        ):
+            with contextlib.suppress(BaseException):
+                change()
+
+    def wait_in_thread():
+        try:
+            lock.touch()
+            threading.Event().wait()
+        finally:
+            clean_up()
+
+    async def work():
+        with tempfile.TemporaryDirectory() as folder:
+            folders.append(folder)
+            try:
+                if in_thread:
+                    await trio.to_thread.run_sync(wait_in_thread, abandon_on_cancel=True)
+                lock.touch()
+                await trio.sleep_forever()
+            finally:
+                clean_up()
+
+    async def scenario(race):
+        for path in tmp_path.iterdir():
+            path.unlink()
+        with trio.move_on_after(1):
+            if await race.killable(work):
+                assert not lock.exists()
+        await trio.sleep(1)
+
+    found_in(scenario, replay=found_in(scenario, seeds=[0], max_runs=20).replay)
+    assert list(tmp_path.iterdir()) == [lock]
+    assert not any(map(os.path.exists, folders))
+
+
+def test_a_kill_strikes_between_a_threads_changes_to_the_disk(tmp_path):
+    path, draft = tmp_path / "state", tmp_path / "draft"
+
+    async def program(race, fixed):
+        def swap():
+            if not fixed:
+                path.unlink()
+            draft.replace(path)
+
+        path.touch()
+        draft.touch()
+        await race.killable(trio.to_thread.run_sync, swap)
+        assert path.exists()
+
+    assert not passes(functools.partial(program, fixed=True), max_runs=10).warnings
+    twins(program, r"in swap: draft.replace", max_runs=10)
+
+
+@pytest.mark.parametrize("how", ["file", "two commits", "one commit"])
+def test_changes_that_a_kill_cannot_come_between_are_a_warning(tmp_path, how):
+    async def save():
+        if how == "file":
+            (tmp_path / "state").write_text("new")
+        with contextlib.closing(sqlite3.connect(":memory:")) as db, db:
+            db.execute("CREATE TABLE t (n)")
+            db.execute("INSERT INTO t VALUES (1)")
+            if how == "two commits":
+                db.commit()
+            db.execute("INSERT INTO t VALUES (2)")
+
+    async def scenario(race):
+        await save()
+        await race.killable(save)
+
+    report = passes(scenario, max_runs=5)
+    if how == "one commit":
+        assert not report.warnings
+    else:
+        assert re.search(r"a kill cannot strike between .*\n.* in save", str(report))
 
 
 def test_a_kill_rolls_a_transaction_back_and_frees_the_database(tmp_path):

@@ -216,3 +216,26 @@ def test_a_sqlite_store_is_swept_under_simulation_and_refused_without(tmp_path):
         with pytest.raises(ScenarioError, match=r"opens a store.*simulate=True"):
             explore(scenario, seeds=[seed])
     assert passes(scenario, max_runs=10).injected
+
+
+def test_a_second_writer_comes_between_the_statements_of_a_deferred_transaction(tmp_path):
+    def connect():
+        db = sqlite3.connect(tmp_path / "db", isolation_level=None)
+        db.execute("PRAGMA synchronous = OFF")
+        return contextlib.closing(db)
+
+    async def program(race, fixed):
+        def count():
+            with connect() as db:
+                db.execute("BEGIN IMMEDIATE" if fixed else "BEGIN")
+                [[number]] = db.execute("SELECT n FROM t").fetchall()
+                db.execute("UPDATE t SET n = ?", [number + 1])
+                db.commit()
+
+        with connect() as db:
+            db.execute("CREATE TABLE IF NOT EXISTS t AS SELECT 0 AS n")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(trio.to_thread.run_sync, count)
+            nursery.start_soon(trio.to_thread.run_sync, count)
+
+    twins(program, "database is locked")

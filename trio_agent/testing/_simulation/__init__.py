@@ -9,9 +9,9 @@ Each of them has a calm way to behave: tasks in the order of their spawning, sle
 length, a message in one piece. They depart from it only where `choices` says so, and a list of
 those departures describes a run. Shrinking a failure is leaving items out of that list.
 
-`hazards` and `processes` carry out the scenario's faults and kills, `databases` makes SQLite wait
-on the virtual clock, and `refusals` turns away what none of them can play. `world` puts them
-together.
+`hazards` and `processes` carry out the scenario's faults and kills. `files` lets others run between
+a thread's changes to the disk, `databases` makes SQLite wait on the virtual clock, and `refusals`
+turns away what none of them can play. `world` puts them together.
 """
 
 from .choices import VARIABLES

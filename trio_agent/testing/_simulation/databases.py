@@ -7,6 +7,7 @@ the lock would get no turn meanwhile. So SQLite is told not to wait, and we try 
 import contextlib
 import functools
 import inspect
+import re
 import sqlite3
 import threading
 import time
@@ -15,11 +16,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
 from .._diversion import StandIns
+from .files import Files
 from .processes import Processes
 
 T = TypeVar("T")
 
 _POSITIONAL = ("timeout", "detect_types", "isolation_level", "check_same_thread", "factory")
+_LOCKS_AT_ONCE = re.compile(r"\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)", re.IGNORECASE)
 
 
 class Cursor(sqlite3.Cursor):
@@ -42,12 +45,14 @@ class Connection(sqlite3.Connection):
 
     _timeout = 0.0
     _thread: int | None = None
-    _pause: Callable[[], None] | None = None
+    _files: Files | None = None
+    _began_with_the_lock = False
+    _committed_changes = 0
 
-    def simulate(self, timeout: float, check_same_thread: bool, pause: Callable[[], None]) -> None:
+    def simulate(self, timeout: float, check_same_thread: bool, files: Files) -> None:
         self._timeout = timeout
         self._thread = threading.get_ident() if check_same_thread else None
-        self._pause = pause
+        self._files = files
 
     @functools.cached_property
     def _cursors(self) -> weakref.WeakSet[sqlite3.Cursor]:
@@ -58,39 +63,58 @@ class Connection(sqlite3.Connection):
             raise sqlite3.ProgrammingError(
                 "SQLite objects created in a thread can only be used in that same thread"
             )
-        # Within a transaction, others would see nothing new, and a kill would undo it all.
-        if self._pause and not self.in_transaction:
-            self._pause()
-        give_up, delay = time.monotonic() + self._timeout, 0.001
-        while True:
-            try:
-                result = method(*arguments)
-                break
-            except sqlite3.OperationalError as error:
-                code = getattr(error, "sqlite_errorcode", None)
-                if code != sqlite3.SQLITE_BUSY or time.monotonic() >= give_up:
-                    raise
-            time.sleep(delay)
-            delay = min(2 * delay, 0.1)
-        if arguments and "busy_timeout" in arguments[0].lower():
+        sql = arguments[0] if arguments and isinstance(arguments[0], str) else ""
+        # A transaction that began by taking the write lock cannot be disturbed, and a kill
+        # anywhere in it undoes it all. In any other, a second writer may come between statements.
+        if self._files and not (self.in_transaction and self._began_with_the_lock):
+            self._files.before_access()
+        if not self.in_transaction:
+            self._began_with_the_lock = bool(_LOCKS_AT_ONCE.match(sql))
+        result = self._wait_out_locks(method, arguments)
+        if self._files and not self.in_transaction and self.total_changes > self._committed_changes:
+            self._committed_changes = self.total_changes
+            self._files.note_change()
+        if "busy_timeout" in sql.lower():
             plain = sqlite3.Cursor(self)
             if milliseconds := plain.execute("PRAGMA busy_timeout").fetchone()[0]:
                 self._timeout = milliseconds / 1000
                 plain.execute("PRAGMA busy_timeout = 0").fetchall()
         return result
 
+    def _wait_out_locks(self, method: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        give_up, delay = time.monotonic() + self._timeout, 0.001
+        while True:
+            try:
+                return method(*arguments)
+            except sqlite3.OperationalError as error:
+                code = getattr(error, "sqlite_errorcode", None)
+                if code != sqlite3.SQLITE_BUSY or time.monotonic() >= give_up:
+                    raise
+            time.sleep(delay)
+            delay = min(2 * delay, 0.1)
+
     def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
         self._cursors.add(cursor := super().cursor(_mixed(factory, Cursor)))
         return cursor
 
     def execute(self, sql: str, parameters: Any = (), /) -> Any:
-        return self.cursor().execute(sql, parameters)
+        return self._on_new_cursor("execute", sql, parameters)
 
     def executemany(self, sql: str, rows: Iterable[Any], /) -> Any:
-        return self.cursor().executemany(sql, rows)
+        return self._on_new_cursor("executemany", sql, rows)
 
     def executescript(self, sql: str, /) -> Any:
-        return self.cursor().executescript(sql)
+        return self._on_new_cursor("executescript", sql)
+
+    def _on_new_cursor(self, method: str, *arguments: Any) -> Any:
+        cursor = self.cursor()
+        try:
+            return getattr(cursor, method)(*arguments)
+        except sqlite3.OperationalError:
+            # The real method frees its cursor. Here the traceback would keep it, and on Python
+            # 3.11 a cursor whose statement has failed keeps its lock, even after `close`.
+            cursor.close()
+            raise
 
     def commit(self) -> None:
         self.run_statement(super().commit)
@@ -121,8 +145,9 @@ def _mixed(theirs: Any, ours: type) -> Any:
     return ours if issubclass(ours, theirs) else type(theirs.__name__, (theirs, ours), {})
 
 
-def stand_ins(pause: Callable[[], None], processes: Processes) -> StandIns:
+def stand_ins(files: Files, processes: Processes) -> StandIns:
     def connect(real: Callable[..., Any], /, database: Any, *args: Any, **options: Any) -> Any:
+        files.before_access()
         options |= zip((*_POSITIONAL, "cached_statements", "uri"), args, strict=False)
         factory = _mixed(options.get("factory", sqlite3.Connection), Connection)
         if not inspect.isclass(factory):
@@ -130,7 +155,7 @@ def stand_ins(pause: Callable[[], None], processes: Processes) -> StandIns:
         ours = {"timeout": 0, "check_same_thread": False, "factory": factory}
         connection = real(database, **options | ours)
         connection.simulate(
-            options.get("timeout", 5), options.get("check_same_thread", True), pause
+            options.get("timeout", 5), options.get("check_same_thread", True), files
         )
         processes.on_kill(connection, Connection.drop)
         return connection

@@ -6,15 +6,13 @@ sockets and files.
 
 Python runs a coroutine's `finally` blocks when it frees the coroutine, and there is no way around
 that but to keep it for ever. So once the scenario is over and has its verdict, the dead tasks are
-cancelled and allowed to unwind.
+cancelled and allowed to unwind, and `files` keeps them from changing the disk meanwhile.
 """
 
-import contextlib
 import contextvars
-import os
 import weakref
 from collections.abc import Awaitable, Callable
-from typing import IO, Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import attrs
 import trio
@@ -112,6 +110,9 @@ class Processes:
         if _within not in task.context and (processes := self._of(self._run.stepping)):
             task.context.run(_within.set, processes)
 
+    def is_killable(self, task: Task | None) -> bool:
+        return bool(self._of(task))
+
     def is_dead(self, task: Task) -> bool:
         return bool(self._killed) and any(process.is_killed for process in self._of(task))
 
@@ -127,9 +128,3 @@ class Processes:
         for process in killed:
             process.scope.cancel()
         return bool(killed)
-
-
-def drop_file(file: IO[Any]) -> None:
-    """Free a file's locks, and send what it has buffered nowhere."""
-    with contextlib.suppress(OSError, ValueError), open(os.devnull, "r+b") as nowhere:
-        os.dup2(nowhere.fileno(), file.fileno())

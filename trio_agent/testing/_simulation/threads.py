@@ -31,7 +31,7 @@ Ready = Callable[[], bool]
 
 
 class RunIsOver(BaseException):
-    """Raised in a thread that still waits when its run has ended."""
+    """Ends a thread that waits after its run, and killed code that would change the disk."""
 
 
 def _never() -> bool:

@@ -16,9 +16,10 @@ from .._world import ALL_WAIT, Host
 from . import databases, refusals
 from .blocking import Blocking
 from .choices import Choices
+from .files import Files
 from .hazards import Hazards
 from .network import Network
-from .processes import Processes, drop_file
+from .processes import Processes
 from .scheduler import Scheduler
 from .threads import Threads
 from .timing import Timing
@@ -42,6 +43,7 @@ class Simulation:
         self._scheduler = Scheduler(run, choices, self._timing, self.processes.is_dead)
         self._threads = Threads(run, choices, self.processes, self._stand_ins, diversions)
         self._blocking = Blocking(self._threads, self._timing, self.hazards, self._refuse)
+        self.files = Files(self._threads, self.processes)
         self._exits = contextlib.ExitStack()
         self._living: set[Task] = set()
         self._has_ended = False
@@ -52,9 +54,9 @@ class Simulation:
             **self._timing.stand_ins(),
             **self._blocking.stand_ins(),
             **self.network.stand_ins(),
-            **databases.stand_ins(self._threads.pause, self.processes),
+            **self.files.stand_ins(),
+            **databases.stand_ins(self.files, self.processes),
             **refusals.stand_ins(self._refuse),
-            "builtins:open": self._open,
         }
         self._diversions.divert(self._ours)
         with self._exits, seeded(self._run.plan.seed, self._scheduler.arrange):
@@ -84,6 +86,7 @@ class Simulation:
             # They find their files and connections closed, and would complain at length.
             self._exits.callback(logging.disable, logging.root.manager.disable)
             logging.disable()
+            self.files.freeze()
             self._scheduler.revive()
         self._run.unwind()
         self._has_ended = True
@@ -101,6 +104,7 @@ class Simulation:
         """The scheduler has counted the step already: by now a kill would come too late."""
 
     def after_step(self, task: Task) -> None:
+        self.files.after_step()
         self.hazards.after_step(task)
         self._scheduler.after_step(task)
         self._threads.poll()
@@ -125,18 +129,6 @@ class Simulation:
         if name := self._diversions.name_of(function):
             self._stand_ins[name] = lambda _, /, *args, **kwargs: replacement(*args, **kwargs)
         return name is not None
-
-    def _open(self, real: Callable[..., Any], /, file: Any, *args: Any, **kwargs: Any) -> Any:
-        opened = real(file, *args, **kwargs)
-        if not isinstance(file, int):  # Then the descriptor is someone else's, perhaps stdout.
-            self.processes.on_kill(opened, drop_file)
-        if opened.writable():
-            try:
-                self._threads.pause()  # The file is there, and may be empty.
-            except BaseException:
-                opened.close()
-                raise
-        return opened
 
     def _refuse(self, what: str) -> NoReturn:
         where = "".join(f"\n  at {place}" for place in self._threads.here()[-2:])
