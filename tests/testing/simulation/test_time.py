@@ -1,7 +1,9 @@
+import dataclasses
 import re
 import time
 from time import monotonic
 
+import attrs
 import pytest
 import trio
 
@@ -172,3 +174,26 @@ def test_the_default_seeds_reach_every_order_of_four_events(wait):
 
     explore(scenario, simulate=True)
     assert len(orders) == 24
+
+
+@dataclasses.dataclass
+class Entry:
+    made: float = dataclasses.field(default_factory=time.monotonic)
+    clock = time.monotonic
+
+    @staticmethod
+    def read(clock=time.monotonic, *, other=monotonic):
+        return clock(), other()
+
+
+@attrs.define
+class Lease:
+    made: float = attrs.Factory(time.monotonic)
+
+
+def test_a_clock_that_was_stored_earlier_follows_too_and_is_put_back():
+    async def scenario(race):
+        assert {Entry().made, Entry().clock(), *Entry.read(), Lease().made} == {time.monotonic()}
+
+    passes(scenario, max_runs=1)
+    assert Entry.clock is Entry.read.__defaults__[0] is monotonic

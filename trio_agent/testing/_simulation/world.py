@@ -21,6 +21,7 @@ from .hazards import Hazards
 from .network import Network
 from .processes import Processes
 from .scheduler import Scheduler
+from .stored_clocks import stored_clocks_diverted
 from .threads import Threads
 from .timing import Timing
 
@@ -59,6 +60,7 @@ class Simulation:
             **refusals.stand_ins(self._refuse),
         }
         self._diversions.divert(self._ours)
+        self._diversions.keep(stored_clocks_diverted)
         with self._exits, seeded(self._run.plan.seed, self._scheduler.arrange):
             # The collector closes abandoned async generators, at moments that would not repeat.
             if gc.isenabled():

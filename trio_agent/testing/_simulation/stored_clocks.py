@@ -1,0 +1,75 @@
+"""Functions of `time` that were stored away before the exploration began.
+
+`def __init__(self, clock=time.monotonic)` and `field(default_factory=time.time)` keep the real
+function where a search of the modules' globals does not find it. Such code would read the real
+clock while it sleeps on the virtual one.
+"""
+
+import contextlib
+import functools
+import sys
+import time
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._diversion import Diverted
+
+# A value, and the function that puts another in its place.
+_Slot = tuple[object, Callable[[object], None]]
+
+
+@contextlib.contextmanager
+def stored_clocks_diverted() -> Iterator[None]:
+    """Enter it once the functions of `time` itself have been diverted."""
+    ours = {id(f.__wrapped__): f for f in vars(time).values() if isinstance(f, Diverted)}
+    with contextlib.ExitStack() as undo:
+        for thing in _definitions({id(time), *map(id, ours.values())}):
+            for value, put in _slots(thing):
+                if id(value) in ours:
+                    put(ours[id(value)])
+                    undo.callback(put, value)
+        yield
+
+
+def _definitions(imports: set[int]) -> Iterator[object]:
+    """The functions, classes and methods of each module that has one of these ids as a global."""
+    for name, module in list(sys.modules.items()):
+        if not issubclass(type(module), types.ModuleType):
+            continue
+        things = list(object.__getattribute__(module, "__dict__").values())
+        if imports.isdisjoint(map(id, things)):
+            continue
+        for thing in things:
+            if type(thing) is types.FunctionType:
+                yield thing
+            elif issubclass(type(thing), type) and vars(thing).get("__module__") == name:
+                yield thing
+                for member in list(vars(thing).values()):
+                    if type(member) in (staticmethod, classmethod):
+                        member = member.__func__
+                    if type(member) is types.FunctionType:
+                        yield member
+
+
+def _slots(thing: Any) -> Iterator[_Slot]:
+    if type(thing) is not types.FunctionType:
+        for name, value in list(vars(thing).items()):
+            yield value, functools.partial(type.__setattr__, thing, name)
+        return
+    for index, value in enumerate(thing.__defaults__ or ()):
+        yield value, functools.partial(_set_default, thing, index)
+    # The `__init__` that attrs writes has its factories in globals of its own.
+    is_generated = thing.__code__.co_filename.startswith("<attrs ")
+    for names in (thing.__kwdefaults__ or {}, thing.__globals__ if is_generated else {}):
+        for name, value in list(names.items()):
+            yield value, functools.partial(names.__setitem__, name)
+    for cell in thing.__closure__ or ():  # That of a dataclass has them here.
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            yield cell.cell_contents, functools.partial(setattr, cell, "cell_contents")
+
+
+def _set_default(function: types.FunctionType, index: int, value: object) -> None:
+    defaults = list(function.__defaults__ or ())
+    defaults[index] = value
+    function.__defaults__ = tuple(defaults)
