@@ -76,6 +76,18 @@ def test_what_is_out_of_reach_is_refused_by_name_even_if_the_error_is_caught(nam
         passes(scenario)
 
 
+@pytest.mark.parametrize("owner", ["", "Connection", "AsyncConnection"])
+def test_psycopg_is_refused(owner, listener):
+    psycopg = pytest.importorskip("psycopg")
+    connect = getattr(psycopg, owner, psycopg).connect
+
+    async def scenario(race):
+        await connect("host={} port={} connect_timeout=2".format(*listener))
+
+    with pytest.raises(ScenarioError, match="connects to PostgreSQL"):
+        passes(scenario)
+
+
 def test_a_trio_socket_does_not_reach_a_real_listener(listener):
     async def scenario(race):
         with trio.socket.socket() as sock, pytest.raises(ConnectionRefusedError):

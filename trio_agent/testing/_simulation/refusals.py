@@ -45,9 +45,11 @@ def stand_ins(refuse: Callable[[str], NoReturn]) -> StandIns:
         "socket:socketpair": "makes a pair of Unix sockets",
         "multiprocessing.process:BaseProcess.start": "starts a subprocess with multiprocessing",
     }
-    # Its driver makes its connections in C, where we would not see them.
-    if "psycopg" in sys.modules:
-        forbidden["psycopg:connect"] = "connects to PostgreSQL"
+    # Its driver makes its connections in C, where we would not see them. Every way to connect
+    # goes through one of these two functions, depending on the version.
+    for name in ("connect", "connect_start"):
+        if hasattr(sys.modules.get("psycopg.generators"), name):
+            forbidden[f"psycopg.generators:{name}"] = "connects to PostgreSQL"
     return {
         **{
             name: functools.partial(forbid, what)
