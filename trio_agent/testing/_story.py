@@ -83,7 +83,7 @@ class Story:
         if self._choices:
             more = len(self._choices) - _MOST_CHOICES
             rest = [f"  and {more} more"] if more > 0 else []
-            heading = "It takes these delays and reorderings:"
+            heading = "The run has these delays and reorderings:"
             sections.append("\n".join([heading, *self._choices[:_MOST_CHOICES], *rest]))
         sections += self._sections
         centres = [*self._marks, len(self._timeline)]

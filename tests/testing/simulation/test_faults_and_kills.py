@@ -242,6 +242,31 @@ def test_changes_that_a_kill_cannot_come_between_are_a_warning(tmp_path, how):
         assert re.search(r"a kill cannot strike between .*\n.* in save", str(report))
 
 
+def test_a_kill_frees_the_lock_on_a_descriptor_and_spares_the_next_owner_of_its_number(tmp_path):
+    fcntl = pytest.importorskip("fcntl")
+
+    async def work():
+        descriptor = os.open(tmp_path / "lock", os.O_CREAT | os.O_RDWR)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            await trio.sleep(1)
+        finally:
+            os.close(descriptor)
+        await trio.sleep(100)
+
+    async def scenario(race):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(race.killable, work)
+            await trio.sleep(10)
+            with (tmp_path / "lock").open("w+") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                await trio.sleep(10)
+                file.write("mine")
+        assert (tmp_path / "lock").read_text() == "mine"
+
+    assert passes(scenario, max_runs=25).exhaustive
+
+
 def test_a_kill_rolls_a_transaction_back_and_frees_the_database(tmp_path):
     def connect():
         db = sqlite3.connect(tmp_path / "db", isolation_level=None, check_same_thread=False)

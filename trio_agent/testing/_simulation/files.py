@@ -18,6 +18,23 @@ _CHANGES = ("rename", "replace", "mkdir", "link", "symlink", "truncate", "ftrunc
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
+class _Descriptor:
+    """One from `os.open`, on which lock files and `tempfile.mkstemp` are built."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self._file = os.fstat(number)
+
+    def fileno(self) -> int:
+        return self._number
+
+    def drop(self) -> None:
+        # A file object may have closed it, and the number may be another file's by now.
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(self._number), self._file):
+                _drop(self)
+
+
 class Files:
     """Owns whether the disk may still change, and where it changed out of a kill's reach."""
 
@@ -27,6 +44,7 @@ class Files:
         self._processes = processes
         self._has_changed_in_this_step = False
         self._is_frozen = False
+        self._descriptors: dict[int, _Descriptor] = {}  # A kill drops only those that are here.
 
     def stand_ins(self) -> StandIns:
         return {
@@ -34,6 +52,7 @@ class Files:
             **{f"os:{name}": self._change for name in _CHANGES},
             "os:fsync": self._sync,
             "os:open": self._open_descriptor,
+            "os:close": self._close_descriptor,
             "builtins:open": self._open,
         }
 
@@ -85,15 +104,23 @@ class Files:
     ) -> Any:
         if flags & _WRITES:
             self._before_change()
-        return real(path, flags, *args, **more)
+        number: int = real(path, flags, *args, **more)
+        self._descriptors[number] = descriptor = _Descriptor(number)
+        self._processes.on_kill(descriptor, _Descriptor.drop)
+        return number
+
+    def _close_descriptor(self, real: Real, /, fd: int) -> None:
+        self._descriptors.pop(fd, None)
+        real(fd)
 
     def _open(self, real: Real, /, file: Any, mode: Any = "r", *args: Any, **more: Any) -> Any:
-        is_descriptor = isinstance(file, int)  # Then it is someone else's, perhaps stdout.
+        is_descriptor = isinstance(file, int)  # Then it is from `os.open`, or perhaps stdout.
         writes = isinstance(mode, str) and not set(mode).isdisjoint("wax+")
         if writes and not is_descriptor:
             self._before_change()
         opened = real(file, mode, *args, **more)
         if not is_descriptor:
+            self._descriptors.pop(opened.fileno(), None)  # The number has a new owner.
             self._processes.on_kill(opened, _drop)
         if writes:
             try:
@@ -111,7 +138,7 @@ def _is_called_by_tempfile() -> bool:
     return frame is not None
 
 
-def _drop(file: IO[Any]) -> None:
+def _drop(file: IO[Any] | _Descriptor) -> None:
     """Free a file's locks, and send what it has buffered nowhere."""
     with using({}), contextlib.suppress(OSError, ValueError), open(os.devnull, "r+b") as nowhere:
         os.dup2(nowhere.fileno(), file.fileno())
