@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import queue
 import sqlite3
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -239,3 +240,12 @@ def test_a_second_writer_comes_between_the_statements_of_a_deferred_transaction(
             nursery.start_soon(trio.to_thread.run_sync, count)
 
     twins(program, "database is locked")
+
+
+def test_the_first_use_of_tempfile_takes_the_same_steps_as_later_ones(monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", None)
+
+    async def scenario(race):
+        await trio.to_thread.run_sync(lambda: tempfile.TemporaryDirectory().cleanup())
+
+    passes(scenario, max_runs=1)

@@ -40,6 +40,9 @@ class Files:
 
     def __init__(self, threads: Threads, processes: Processes) -> None:
         self.out_of_reach: list[str] = []  # The places in a stack.
+        # Its first call writes a file. Within a run, that would add steps to the first run only.
+        with contextlib.suppress(OSError):
+            tempfile.gettempdir()
         self._threads = threads
         self._processes = processes
         self._has_changed_in_this_step = False
