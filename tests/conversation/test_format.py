@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import itertools
 import json
 import pathlib
 import pickle
@@ -10,7 +11,7 @@ import pytest
 import trio
 
 from trio_agent import Agent, Answers, Approve, Attachment, Conversation, Provide, Tool, tool
-from trio_agent.errors import StoreError, UsageError
+from trio_agent.errors import FormatError, StoreError, UsageError
 from trio_agent.models import BlockEnd, Counts, Finish, Text
 from trio_agent.testing import Turn
 
@@ -178,3 +179,28 @@ async def test_a_value_that_json_changes_does_not_cost_the_unsaved_records(autoj
     store.before_write = lambda: None
     await assert_can_go_on(conversation)
     assert statuses(await store.load("chat")) == ["ok"]
+
+
+def damaged_versions(value):
+    """The JSON value with, in turn, each key misspelt and each list replaced by something else."""
+    if isinstance(value, list):
+        yield from ("".join(map(str, value)), {})
+        for at, item in enumerate(value):
+            yield from ([*value[:at], it, *value[at + 1 :]] for it in damaged_versions(item))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield {(f"{k}_" if k == key else k): v for k, v in value.items()}
+            if key != "provider_data":
+                yield from (value | {key: it} for it in damaged_versions(item))
+
+
+def test_a_damaged_record_never_loads_as_another():
+    sample = pathlib.Path(__file__).parents[1] / "stores" / "samples" / "format-1.json"
+    document = json.loads(text := sample.read_text())
+    versions = [json.dumps(version) for version in damaged_versions(document)]
+    roles = itertools.permutations(['"user"', '"assistant"', '"tool"'], 2)
+    versions += [text.replace(old, new) for old, new in roles if old in text]
+    assert len(versions) > 100
+    for version in versions:
+        with pytest.raises(FormatError):
+            Conversation.from_json(version)

@@ -9,9 +9,12 @@ import base64
 import enum
 import functools
 import json
+import typing
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from .. import _json
 from .._checks import as_money
@@ -26,7 +29,8 @@ from .._data.messages import (
 )
 from .._text import describe
 from ..errors import FormatError, StoreError
-from .records import Plain, Record, lowest_version
+from .records import Nested, Plain, Record, Said, lowest_version
+from .sending import checked_messages
 
 if TYPE_CHECKING:
     import cattrs
@@ -50,6 +54,11 @@ def encode(record: Record) -> str:
 
 def decode(text: str) -> Record:
     return _structure(_parse(text))
+
+
+def prepare() -> None:
+    """Do the slow work that the first record would otherwise have to wait for."""
+    _converter()
 
 
 def reads_back_as(ours: Record, stored: Record) -> bool:
@@ -123,12 +132,27 @@ def _parse(text: str | bytes) -> Any:
 def _structure(data: Any) -> Record:
     check_version("a record", data.get("v") if isinstance(data, dict) else None, RECORD_VERSION)
     try:
-        record: Record = _converter().structure(data, Record)  # type: ignore[arg-type]
+        fields = data.copy()
+        del fields["v"]
+        record: Record = _converter().structure(fields, Record)  # type: ignore[arg-type]
+        _check_sense(record)
     except Exception as error:
         # The newest version may still gain kinds of record.
         newer = ", or needs an upgrade of trio_agent" if data["v"] == RECORD_VERSION else ""
         raise FormatError(f"a record is damaged{newer} ({error!r}): {str(data)[:200]}") from error
     return record
+
+
+def _check_sense(record: Record) -> None:
+    """Raise for a record whose fields each have the right type, but which no release writes."""
+    if isinstance(record, Nested):
+        if not record.calls:
+            raise ValueError("a sub-agent's record has to name its call")
+        record = record.record
+    if isinstance(record, Said):
+        if record.message.role == "tool":
+            raise ValueError("results have records of their own")
+        checked_messages([record.message])
 
 
 def _exactly(value: Any, kind: type) -> Any:
@@ -153,6 +177,8 @@ def _converter() -> "cattrs.Converter":
             return None
 
     def structure_attachment(fields: dict[str, Any], _: object) -> Attachment:
+        if unknown := fields.keys() - attrs.fields_dict(Attachment).keys():
+            raise ValueError(f"an attachment has no field {min(unknown)!r}")
         return stored_attachment(
             converter.structure(fields["data"], bytes),
             converter.structure(fields["media_type"], str),
@@ -165,7 +191,18 @@ def _converter() -> "cattrs.Converter":
         kind = next(kind for kind in _PART_TAGS if isinstance(part, kind))
         return {**converter.unstructure(part, kind), "type": _PART_TAGS[kind]}
 
-    converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
+    def tuple_hook(kind: Any) -> Callable[[Any, object], tuple[Any, ...]]:
+        """By default cattrs takes anything that it can iterate, such as text."""
+        item = typing.get_args(kind)[0]
+        return lambda items, _: tuple([converter.structure(i, item) for i in _exactly(items, list)])
+
+    # A field whose name is damaged would otherwise be skipped, and get its default.
+    converter = cattrs.Converter(
+        omit_if_default=True, detailed_validation=False, forbid_extra_keys=True
+    )
+    converter.register_structure_hook_factory(
+        lambda kind: typing.get_args(kind)[1:] == (...,), tuple_hook
+    )
     for kind in (str, int, bool):
         converter.register_structure_hook(kind, _exactly)
     converter.register_unstructure_hook(Decimal, str)
