@@ -39,7 +39,11 @@ def check_type(name: str, value: object, kind: type) -> None:
         raise UsageError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
 
 
+def is_id(value: object) -> bool:
+    """Whether it suits any store's key, as the id of a conversation or of a reply has to."""
+    return isinstance(value, str) and 0 < len(value) <= 500 and value.isprintable()
+
+
 def check_id(value: object) -> None:
-    """A conversation's id has to suit any store's key."""
-    if not isinstance(value, str) or not 0 < len(value) <= 500 or not value.isprintable():
+    if not is_id(value):
         raise UsageError(f"a conversation's id is 1 to 500 printable characters, not {value!r:.99}")

@@ -35,7 +35,9 @@ class Server:
         (directory / "password").write_text(PASSWORD)
         (directory / "password").chmod(0o644)
         options = "-D data -U owner --pwfile=password -A scram-sha-256 -E UTF8 --no-locale -N"
-        subprocess.run([self._programs / "initdb", *options.split()], check=True, **self._options)
+        command = [self._programs / "initdb", *options.split()]
+        made = subprocess.run(command, stdout=subprocess.PIPE, text=True, **self._options)
+        assert made.returncode == 0, made.stdout
 
     def start(self):
         if self._process is not None:
@@ -58,8 +60,8 @@ class Server:
             self._process.wait()
             self._process = None
 
-    def create(self, options=""):
-        name = f"test_{secrets.token_hex(4)}"
+    def create(self, options="", name=None):
+        name = name or f"test_{secrets.token_hex(4)}"
         Database(self, "postgres").sql(f"CREATE DATABASE {name} {options}")
         return Database(self, name)
 

@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import os
+import resource
 import time
+from functools import partial
 
 import pytest
 import trio
@@ -12,7 +15,9 @@ from trio_agent.errors import StoreError
 from trio_agent.stores import PostgresStore
 from trio_agent.testing import Turn, check_promises
 
+from ..stores.support import all_at_once, write
 from ..support import Rig, assert_can_go_on, call, statuses
+from .database import run_server
 from .support import PATIENCE, frozen, until
 
 
@@ -116,6 +121,84 @@ async def test_one_locked_row_costs_no_other_reply_its_lease(database):
                 await locked.watch()
             await store.interrupt("free", None)
             await free.watch()
+
+
+async def test_one_locked_row_holds_up_no_other_write_of_its_batch(database):
+    async with PostgresStore(database.url, connections=1, timeout=PATIENCE) as store:
+        leases = await all_at_once(partial(store.acquire, str(n), "r1") for n in range(20))
+        with database.connect() as other:
+            other.execute("BEGIN; SELECT FROM trio_agent_conversations WHERE id = '7' FOR UPDATE")
+            async with trio.open_nursery() as nursery:
+                for lease in leases:
+                    nursery.start_soon(lease.append, 0, ["a"])
+                await until(lambda: len(nursery.child_tasks) == 1)
+                assert len(await store.list()) == 19
+                other.execute("ROLLBACK")
+        assert len(await store.list()) == 20
+
+
+async def test_requests_behind_one_that_times_out_do_not_each_wait_in_turn(database):
+    async with PostgresStore(database.url, connections=1, timeout=0.3) as store:
+        with database.connect() as other, trio.fail_after(PATIENCE):
+            other.execute("BEGIN; LOCK trio_agent_conversations")
+            errors = await all_at_once(partial(store.delete, str(n)) for n in range(1000))
+        assert all("statement timeout" in str(error) for error in errors)
+
+
+async def test_a_switchover_goes_unnoticed(server, database):
+    with run_server() as second:
+        new = second.create(name=database.name)
+        async with PostgresStore(new.url) as store:
+            await write(store, "on the new server", ["a"])
+        both = f"{database.url},{second.directory}"
+        async with PostgresStore(both) as store, PostgresStore(both) as reader:
+            await all_at_once(partial(write, store, str(n), ["a"]) for n in range(50))
+            try:
+                database.sql("ALTER SYSTEM SET default_transaction_read_only = on")
+                database.sql("SELECT pg_reload_conf()")
+                await until(lambda: database.sql("SHOW transaction_read_only") == ["on"])
+                rig = Rig(Turn(hang=True))
+                async with rig.agent.reply("go", await store.load("chat")) as reply:
+                    await until(lambda: new.backends("%LISTEN%"))
+                assert reply.result.error is None
+                with trio.fail_after(PATIENCE):
+                    while (ids := await reader.list()) != ["chat", "on the new server"]:
+                        assert len(ids) == 50
+            finally:
+                database.sql("ALTER SYSTEM RESET default_transaction_read_only")
+                database.sql("SELECT pg_reload_conf()")
+                await until(lambda: database.sql("SHOW transaction_read_only") == ["off"])
+
+
+@contextlib.contextmanager
+def only_spare_files(count):
+    limits, hogged = resource.getrlimit(resource.RLIMIT_NOFILE), []
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        with contextlib.suppress(OSError):
+            while True:
+                hogged.append(os.open(os.devnull, os.O_RDONLY))
+        for _ in range(count):
+            os.close(hogged.pop())
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        for descriptor in hogged:
+            os.close(descriptor)
+
+
+async def test_near_the_file_limit_replies_share_the_connections_that_there_are(database):
+    async def reply(store, id):
+        rig = Rig(Turn(calls=[call("a", seconds=0.05)]), Turn())
+        return (await rig.agent.run("go", await store.load(id))).reason
+
+    for spare in (100, 0, 1, 2, 3):  # The first does the imports.
+        async with PostgresStore(database.url) as store:
+            with only_spare_files(spare):
+                outcomes = await all_at_once(partial(reply, store, str(n)) for n in range(5))
+            assert outcomes == ["completed"] * 5
+    with only_spare_files(0), pytest.raises(StoreError, match="PostgreSQL"):
+        await PostgresStore(database.url).__aenter__()
 
 
 class Stall(trio.abc.Instrument):

@@ -2,7 +2,7 @@
 
 import trio
 
-from trio_agent import ConversationBusy
+from trio_agent import AgentError, Conversation, ConversationBusy, Message, TextPart
 from trio_agent.errors import StoreError
 from trio_agent.stores import Lease, Store
 
@@ -75,3 +75,30 @@ class MemoryLease(Lease):
         if self.held:
             del self.store.leases[self.id]
         await trio.lowlevel.checkpoint()
+
+
+async def write(store, id, records):
+    lease = await store.acquire(id, "r1")
+    await lease.append(len(await store.read(id, 0)), records)
+    await lease.release()
+
+
+def long_conversation(id, turns, text="Hi"):
+    messages = [Message(role, (TextPart(text),)) for role in ("user", "assistant")] * turns
+    return Conversation.from_messages(messages, id=id)
+
+
+async def all_at_once(functions):
+    """What each async function returned, or the `AgentError` that it raised."""
+    outcomes = {}
+
+    async def run(number, function):
+        try:
+            outcomes[number] = await function()
+        except AgentError as error:
+            outcomes[number] = error
+
+    async with trio.open_nursery() as nursery:
+        for number, function in enumerate(functions):
+            nursery.start_soon(run, number, function)
+    return [outcomes[number] for number in sorted(outcomes)]

@@ -1,3 +1,6 @@
+import contextlib
+import types
+
 import pytest
 
 from trio_agent.stores import SQLiteStore
@@ -21,6 +24,18 @@ async def nothing(*_):
     pass
 
 
+async def no_entries(*_, **__):
+    return []
+
+
+async def test_a_store_with_only_the_first_releases_methods(autojump_clock):
+    store = MemoryStore()
+    names = ("load", "list", "delete", "read", "acquire", "interrupt")
+    methods = types.SimpleNamespace(**{name: getattr(store, name) for name in names})
+    await check_store(lambda: contextlib.nullcontext(methods))
+    assert store.writes
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "fault", "check"),
     [
@@ -29,6 +44,9 @@ async def nothing(*_):
         (MemoryLease, "watch", nothing, "interrupt"),
         (MemoryStore, "interrupt", nothing, "interrupt"),
         (MemoryLease, "append", nothing, "as they were appended"),
+        (MemoryStore, "save", nothing, "from memory"),
+        (MemoryStore, "browse", no_entries, "browsed"),
+        (MemoryStore, "set_title", nothing, "title"),
     ],
 )
 async def test_it_can_fail(kind, name, fault, check, monkeypatch, autojump_clock):

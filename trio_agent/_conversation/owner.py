@@ -1,14 +1,18 @@
 """`Owner`: the one object that knows where a conversation stands in this process."""
 
+import copy
 from typing import Any, Protocol
 
 import trio
 
+from .._checks import is_id
 from .._state import codec
 from .._state.log import Log
 from .._state.records import Closed, Opened
 from .._state.subagents import replay
 from ..errors import ConversationBusy
+from .copying import copy_sharing_values
+from .replaying import STEP, decode_in_steps, replay_in_steps
 from .storage import Lease, RecordStorage
 
 
@@ -39,6 +43,7 @@ class Owner:
         id: The conversation's id.
         log: The log. `catch_up` may replace it.
         model_cache: What our models have encoded of the conversation so far.
+        bytes_read: The size of the log's records that came from the store.
     """
 
     def __init__(self, id: str, log: Log, *, parent: "Owner | None" = None) -> None:
@@ -46,11 +51,20 @@ class Owner:
         self.id = id
         self.log = log
         self.model_cache: dict[Any, Any] = {}
+        self.bytes_read = 0
         self._parent = parent
         self._active: ActiveReply | None = None
         self._store: RecordStorage | None = None
         self._saved = 0
         self._waiting_for_save = trio.lowlevel.ParkingLot()
+
+    def copy(self) -> "Owner":
+        """Another owner of the same stored conversation. No reply may be active."""
+        assert self._active is None
+        twin = copy.copy(self)
+        twin.log, twin.model_cache = copy_sharing_values(self.log), {}
+        twin._waiting_for_save = trio.lowlevel.ParkingLot()  # noqa: SLF001
+        return twin
 
     # The active reply
 
@@ -90,11 +104,15 @@ class Owner:
 
     async def acquire_lease(self, reply_id: str) -> Lease:
         assert self._store is not None
-        return await self._store.acquire(self.id, reply_id)
+        # Answers name their reply, and come from a client. If the name is one that a store might
+        # choke on, they are sure to be refused, and any other name will do until then.
+        return await self._store.acquire(self.id, reply_id if is_id(reply_id) else "invalid")
 
     async def ask_lease_holder_to_stop(self, reply_id: str | None) -> str | None:
         """Returns the id of the reply that was asked. None if no such reply holds the lease."""
-        return None if self._store is None else await self._store.interrupt(self.id, reply_id)
+        if self._store is None or not (reply_id is None or is_id(reply_id)):
+            return None
+        return await self._store.interrupt(self.id, reply_id)
 
     async def save(self, lease: Lease) -> None:
         """Write the records that are not saved yet."""
@@ -126,20 +144,33 @@ class Owner:
     async def _read_from(self, start: int, caller: ActiveReply | None) -> bool:
         """Returns False, having changed nothing, if we have to read from further back."""
         assert self._store is not None
-        saved = self._saved
+        log, saved = self.log, self._saved
+
+        def is_overtaken() -> bool:
+            """A reply that began here, or another reader, catches up for itself."""
+            return self._active is not caller or self._saved != saved or self.log is not log
+
         texts = await self._store.read(self.id, start)
-        if self._active is not caller or self._saved != saved:
-            return True  # A reply began here while we read, and it catches up for itself.
-        stored, ours = [codec.decode(text) for text in texts], self.log.records[start:]
-        if start + len(stored) >= saved and all(map(codec.reads_back_as, ours, stored)):
-            replay(self.log, stored[len(ours) :])
-        elif start == 0:
-            # It was deleted, or someone went on without the records that we failed to write.
-            replay(log := Log(), stored)
-            self.log = log
-        else:
+        stored = await decode_in_steps(texts)
+        if is_overtaken():
+            return True
+        ours = log.records[start:]
+        agrees = start + len(stored) >= saved and all(map(codec.reads_back_as, ours, stored))
+        if not agrees and start > 0:
             return False
+        # If they disagree, it was deleted, or someone went on without what we failed to write.
+        known = len(ours) if agrees else 0
+        if agrees and len(stored) - known <= STEP:
+            replay(log, stored[known:])
+        else:
+            # Other tasks run meanwhile, and none of them may see a log that is half caught up.
+            new_log = copy_sharing_values(log) if agrees else Log()
+            await replay_in_steps(new_log, stored[known:])
+            if is_overtaken():
+                return True
+            self.log = new_log
         self._saved = start + len(stored)
+        self.bytes_read = (self.bytes_read if agrees else 0) + sum(map(len, texts[known:]))
         return True
 
     def _last_landmark(self) -> int:

@@ -1,60 +1,72 @@
 """Whether another process on this machine is alive, by a lock that dies with it.
 
-The lock is SQLite's own, on an empty file. Unlike a process id it cannot be reused, and means the
-same in every container; unlike a timeout it is right at once.
+The lock is on an empty file, which SQLite takes for a locked database. Unlike a process id it
+cannot be reused, and means the same in every container; unlike a timeout it is right at once.
 """
 
 import contextlib
 import os
+import pathlib
 import secrets
 import sqlite3
+
+from ._file_locks import LockFile
 
 
 def _path(database: str, name: str) -> str:
     return f"{database}-holder-{name}"
 
 
-def _lock(path: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-    try:
-        connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
-
-
-def _unlock(connection: sqlite3.Connection, path: str) -> None:
-    connection.close()
-    with contextlib.suppress(OSError):
-        os.unlink(path)
-
-
 class Presence:
-    """Owns the locked file that tells other processes that this holder is alive."""
+    """Owns the locked file that tells other processes that this holder is alive.
+
+    Make it inside a write transaction, where nobody can clear the file away before it is locked.
+    """
 
     def __init__(self, database: str) -> None:
         self.name = secrets.token_hex(8)
         self._path = _path(database, self.name)
-        self._connection = _lock(self._path)
-
-    def close(self) -> None:
-        _unlock(self._connection, self._path)
+        with contextlib.ExitStack() as undo:
+            undo.callback(clear_away, database, self.name)
+            file = LockFile(self._path, create_with_mode=0o600)
+            undo.callback(file.close)
+            with contextlib.suppress(OSError):  # Whoever may read the database has to look at it.
+                os.chmod(self._path, os.stat(database).st_mode & 0o666 | 0o644)
+            if not (file.lock("exclusive") and file.works):
+                connection = sqlite3.connect(
+                    self._path, isolation_level=None, check_same_thread=False
+                )
+                undo.callback(connection.close)
+                connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            self.close = undo.pop_all().close
 
 
 def is_present(database: str, name: str) -> bool:
-    """Whether the holder of this name is alive. Call it inside a write transaction.
-
-    The check briefly takes the holder's lock, which a second checker would mistake for a sign of
-    life.
-    """
-    path = _path(database, name)
-    if not name.isalnum() or not os.path.exists(path):
+    """Whether the holder of this name is alive."""
+    path = pathlib.Path(_path(database, name))
+    if not name.isalnum():
         return False
     try:
-        _unlock(_lock(path), path)
+        connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=0, uri=True)
+        with contextlib.closing(connection):
+            connection.execute("PRAGMA schema_version")
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            return True
+        if path.exists():
             raise
-        return True
     return False
+
+
+def clear_away(database: str, name: str) -> None:
+    """Remove the file of a holder that is gone."""
+    if name.isalnum():
+        with contextlib.suppress(OSError):
+            os.unlink(_path(database, name))
+
+
+def all_present(database: str) -> list[str]:
+    """The names of the holders that are alive."""
+    folder, start = os.path.split(_path(database, ""))
+    names = [file.removeprefix(start) for file in os.listdir(folder) if file.startswith(start)]
+    return [name for name in names if is_present(database, name)]

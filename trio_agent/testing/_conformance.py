@@ -4,6 +4,7 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
 
 import trio
 
@@ -166,6 +167,75 @@ async def _an_approval_given_twice_runs_once(one: Store, other: Store, key: str)
     _expect((await other.load(key)).tool_results["c1"].status, "ok")
 
 
+async def _a_conversation_from_memory_is_saved(one: Store, other: Store, key: str) -> None:
+    if not hasattr(one, "save"):  # It follows the first release's protocol, without subclassing.
+        return
+    agent = Agent(ScriptedModel([Turn(text="One."), Turn(text="Two.")]))
+    await agent.run("Hi", conversation := Conversation(id=key))
+    await one.save(conversation)
+    await _expect_error(StoreError, other.save(conversation.fork(id=key)))
+    await agent.run("Again", conversation)
+    _expect((await other.load(key)).to_json(), conversation.to_json())
+
+
+async def _conversations_are_browsed(one: Store, other: Store, key: str) -> None:
+    if not hasattr(one, "browse"):
+        return
+    closed = '{{"v":2,"reply_id":"r1","reason":"{}",{}"type":"closed"}}'.format
+    opened = '{"v":1,"reply_id":"r1","type":"opened"}'
+    last_records: list[tuple[Any, str]] = [
+        ("idle", closed("completed", "")),
+        ("parked", closed("parked", "")),
+        ("unfinished", closed("interrupted", '"unfinished":true,')),
+        (
+            "unfinished",
+            f'{{"v":1,"calls":["a"],"record":{closed("completed", "")},"type":"nested"}}',
+        ),
+        ("unfinished", opened),
+        ("running", opened),
+    ]
+    expected: list[tuple[str, Any]] = []
+    async with contextlib.AsyncExitStack() as leases:
+        for number, (state, record) in enumerate(last_records):
+            lease = await leases.enter_async_context(_leased(one, f"{key}_{number}"))
+            await lease.append(0, [opened, record])
+            expected.insert(0, (f"{key}_{number}", state))
+            if state != "running":
+                await lease.release()
+        for wanted in (None, *{state for _, state in expected}):
+            page = await other.browse(prefix=key, state=wanted)
+            _expect(
+                [(e.id, e.state) for e in page], [e for e in expected if wanted in (None, e[1])]
+            )
+    first = await other.browse(prefix=key, limit=4)
+    second = await other.browse(prefix=key, limit=4, before=first[-1])
+    _expect((len(first), [e.id for e in (*first, *second)]), (4, [id for id, _ in expected]))
+    _expect(list(await other.browse(prefix=f"{key[:-2]}_")), [])  # It is no pattern.
+    for id, _ in expected:
+        await other.delete(id)
+
+
+async def _a_title_is_kept_until_deletion(one: Store, other: Store, key: str) -> None:
+    if getattr(type(one), "set_title", Store.set_title) is Store.set_title:
+        return  # Titles are optional.
+
+    async def titles() -> list[str | None]:
+        return [entry.title for entry in await other.browse(prefix=key)]
+
+    await other.set_title(key, "Before any record")
+    _expect(await titles(), [])
+    async with _leased(one, key) as lease:
+        await lease.append(0, ["a"])
+        _expect(await titles(), ["Before any record"])
+        for title in (None, "It's 100% é"):
+            await other.set_title(key, title)
+            _expect(await titles(), [title])
+    await one.delete(key)
+    async with _leased(one, key) as lease:
+        await lease.append(0, ["a"])
+    _expect(await titles(), [None])
+
+
 _CHECKS = (
     _records_are_read_as_they_were_appended,
     _an_append_out_of_place_is_refused,
@@ -175,4 +245,7 @@ _CHECKS = (
     _conversations_are_listed_and_deleted,
     _an_interrupt_reaches_just_its_reply,
     _an_approval_given_twice_runs_once,
+    _a_conversation_from_memory_is_saved,
+    _conversations_are_browsed,
+    _a_title_is_kept_until_deletion,
 )

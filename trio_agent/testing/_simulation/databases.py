@@ -160,4 +160,12 @@ def stand_ins(files: Files, processes: Processes) -> StandIns:
         processes.on_kill(connection, Connection.drop)
         return connection
 
-    return {"sqlite3:connect": connect}
+    def make_lock_file(real: Callable[..., None], file: Any, /, *args: Any, **options: Any) -> None:
+        """`SQLiteStore` backs up SQLite's locks with its own, which also die with the process."""
+        real(file, *args, **options)
+        processes.on_kill(file, type(file).close)
+
+    return {
+        "sqlite3:connect": connect,
+        "trio_agent.stores._file_locks:LockFile.__init__": make_lock_file,
+    }

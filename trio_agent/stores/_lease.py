@@ -1,0 +1,95 @@
+"""The trio side of one lease."""
+
+import secrets
+from collections.abc import Callable, Sequence
+
+import trio
+
+from .._conversation.storage import Lease
+from ..errors import StoreError
+from ._database import Append, Claim, Database
+from ._jobs import Job, Jobs
+
+
+class ThreadedLease(Lease):
+    """Owns one lease's token, and what we know of whether it is still held."""
+
+    def __init__(
+        self,
+        jobs: Jobs,
+        database: Database,
+        conversation_id: str,
+        reply_id: str,
+        timeout: float,
+        *,
+        on_release: Callable[[str], object],
+    ) -> None:
+        self.token = secrets.token_hex(16)
+        self._claim = Claim(conversation_id, self.token, reply_id)
+        self._news = trio.Event()
+        self._jobs = jobs
+        self._database = database
+        self._id = conversation_id
+        self._timeout = timeout
+        self._on_release = on_release
+        self._latest_job: Job[bool] | None = None  # The next has to come after it.
+        self._expires = trio.current_time() + timeout  # At the earliest.
+        self._loss: str | None = None
+
+    async def take(self) -> bool:
+        self._latest_job = self._jobs.submit(Job(self._database.acquire, self._claim))
+        try:
+            return await self._latest_job.wait()
+        except BaseException:
+            self.release_soon()  # The job runs on without us, and may yet get the lease.
+            raise
+
+    def lose(self, why: str) -> None:
+        self._loss = self._loss or f"the lease on conversation {self._id!r} is lost: {why}"
+        self._news.set()
+
+    def ask_to_stop(self) -> None:
+        self._news.set()
+
+    def renewed(self, asked_at: float) -> None:
+        self._expires = max(self._expires, asked_at + self._timeout)
+
+    @trio.lowlevel.enable_ki_protection
+    async def append(self, start: int, records: Sequence[str]) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        # Tried even if we fear it lost: only the database knows, and it does the fencing.
+        asked_at, request = trio.current_time(), Append(self._id, self.token, start, records)
+        job = Job(self._database.append, request, size=sum(map(len, records)))
+        self._latest_job = self._jobs.submit(job, after=self._latest_job)
+        if not await job.wait():
+            raise StoreError(
+                f"conversation {self._id!r} was not written: its lease is lost, or it has changed"
+            )
+        self.renewed(asked_at)
+
+    async def watch(self) -> None:
+        # The checkpoint comes first. Suppose that the worker freezes until its lease has expired.
+        # When it wakes, we must raise in that very step, or a tool could start in the next one.
+        await trio.lowlevel.checkpoint()
+        while not self._news.is_set() and trio.current_time() < self._expires:
+            with trio.move_on_at(self._expires):
+                await self._news.wait()
+        if not self._news.is_set():
+            self.lose("it could not be renewed in time")
+        if self._loss:
+            raise StoreError(self._loss)
+
+    def release_soon(self) -> Job[None] | None:
+        self._on_release(self.token)
+        if not self._jobs.is_open:
+            return None
+        database, claim = self._database, self._claim
+        job = Job(database.release, claim, on_failure=lambda: database.release_later(claim))
+        return self._jobs.submit(job, after=self._latest_job)
+
+    @trio.lowlevel.enable_ki_protection
+    async def release(self) -> None:
+        if job := self.release_soon():
+            await job.wait()
+        else:
+            await trio.lowlevel.checkpoint()
