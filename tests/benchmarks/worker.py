@@ -23,9 +23,10 @@ def main(name, scenario, size, url):
     elif hasattr(scenarios, scenario):
         figures = scenarios.run(getattr(scenarios, scenario), contestant, url, int(size))
     else:
-        from . import own_scenarios
+        from . import own_scenarios, store_scenarios
 
-        figures = getattr(own_scenarios, scenario)(url, int(size))
+        module = own_scenarios if hasattr(own_scenarios, scenario) else store_scenarios
+        figures = getattr(module, scenario)(url, int(size))
     print(json.dumps(figures))
 
 

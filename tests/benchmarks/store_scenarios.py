@@ -1,0 +1,183 @@
+"""Long conversations and many replies, on the two stores. Figures are seconds and ratios."""
+
+import contextlib
+import datetime
+import gc
+import json
+import sqlite3
+import tempfile
+import time
+
+import trio
+from integration.database import run_server
+
+from trio_agent import Agent, Conversation, events
+from trio_agent.models import Call, Finish, Text
+from trio_agent.stores import PostgresStore, SQLiteStore
+
+from .contestants.trio_agent import make_agent
+from .own_scenarios import InstantModel, copy_into, on_trio, work
+
+
+@contextlib.asynccontextmanager
+async def new_sqlite():
+    with tempfile.TemporaryDirectory() as folder:
+
+        def sql(statement):
+            with contextlib.closing(sqlite3.connect(f"{folder}/bench.db")) as db, db:
+                db.execute(statement)
+
+        async with SQLiteStore(f"{folder}/bench.db") as store:
+            yield store, sql
+
+
+@contextlib.asynccontextmanager
+async def new_postgres():
+    with run_server() as server:
+        database = server.create()
+        async with PostgresStore(database.url) as store:
+            yield store, database.sql
+
+
+STORES = {"sqlite": new_sqlite, "postgres": new_postgres}
+
+
+class LongestStep(trio.abc.Instrument):
+    longest = 0
+
+    def before_task_step(self, task):
+        self.began = time.thread_time()
+
+    def after_task_step(self, task):
+        if hasattr(self, "began"):
+            self.longest = max(self.longest, time.thread_time() - self.began)
+
+
+@on_trio
+async def reloaded(url, size):
+    """Load a conversation of `size` rounds, add a reply, and load it again."""
+    model, long = InstantModel(), Conversation()
+    model.calls_left = size - 1
+    await (agent := make_agent(model, work)).run("Go on.", long)
+    async with new_sqlite() as (store, _):
+        await copy_into(store, "long", long)
+        del long
+        gc.collect()
+        trio.lowlevel.add_instrument(steps := LongestStep())
+        await trio.lowlevel.checkpoint()
+        began = time.process_time()
+        loaded = await store.load("long")
+        first = time.process_time() - began
+        await trio.lowlevel.checkpoint()
+        trio.lowlevel.remove_instrument(steps)
+        await agent.run("Go on.", loaded)
+        gc.collect()
+        began = time.process_time()
+        again = await store.load("long")
+        second = time.process_time() - began
+    assert again.messages == loaded.messages
+    return {"first": first, "again": second / first, "step": steps.longest / first}
+
+
+class CallsThenStreams:
+    async def stream(self, request, emit):
+        if request.messages[-1].role == "user":
+            arguments = '{"label": "done", "n": 1}'
+            await emit(
+                Call(index=0, id="a", name="work", arguments=arguments), Finish("tool_calls")
+            )
+        else:
+            for _ in range(10):
+                await emit(Text("word "))
+            await trio.sleep_forever()
+
+
+async def crowd(store, size):
+    """`size` replies each run a tool and begin to stream. Then they are all stopped at once."""
+    agent = Agent(CallsThenStreams(), tools=[work])
+    replies, streaming, all_streaming = [], set(), trio.Event()
+
+    async def converse(id):
+        conversation = await store.load(id) if store else Conversation(id=id)
+        async with agent.reply("Go.", conversation) as reply:
+            replies.append(reply)
+            async for event in reply:
+                if isinstance(event, events.TextDelta):
+                    streaming.add(id)
+                    if len(streaming) == size:
+                        all_streaming.set()
+
+    gc.collect()
+    began = time.process_time()
+    async with trio.open_nursery() as nursery:
+        for number in range(size):
+            nursery.start_soon(converse, f"{size}/{number}")
+        await all_streaming.wait()
+        stopped_at = time.perf_counter()
+        nursery.cancel_scope.cancel()
+    figures = {"cpu": time.process_time() - began, "stop": time.perf_counter() - stopped_at}
+    figures["failed"] = sum(reply.result.error is not None for reply in replies)
+    if store:
+        figures["stored"] = len(await store.browse(prefix=f"{size}/", state="idle", limit=size))
+        assert figures["stored"] >= size - figures["failed"]
+    return figures
+
+
+@on_trio
+async def crowded(url, size):
+    await crowd(None, 20)
+    memory, figures = await crowd(None, size), {}
+    for name, new_store in STORES.items():
+        async with new_store() as (store, _):
+            await crowd(store, 20)
+            stored = await crowd(store, size)
+        figures |= {f"{name}_{key}": value for key, value in stored.items()}
+        figures[name] = stored["cpu"] / memory["cpu"]
+    return figures | {"memory_cpu": memory["cpu"], "memory_stop": memory["stop"]}
+
+
+def fill(sql, name, start, stop):
+    """Ten conversations to a user. The hundred oldest are unfinished, and all others idle."""
+    numbers = f"""WITH RECURSIVE n (i) AS
+        (SELECT {start} UNION ALL SELECT i + 1 FROM n WHERE i + 1 < {stop})"""
+    id = "'user-' || (i / 10) || '/' || i"
+    written = "1e9 + i" if name == "sqlite" else "to_timestamp(1e9 + i)"
+    kind = "closed" if start else "opened"
+    record = json.dumps({"v": 1, "reply_id": "r", "reason": "completed", "type": kind})
+    sql(
+        f"{numbers} INSERT INTO trio_agent_conversations (id, length, written)"
+        f" SELECT {id}, 1, {written} FROM n"
+    )
+    sql(f"{numbers} INSERT INTO trio_agent_records SELECT {id}, 0, '{record}' FROM n")
+    if name == "postgres":
+        sql("VACUUM ANALYZE")  # As autovacuum would have, had they come one by one.
+
+
+@on_trio
+async def browsed(url, size):
+    """The wall time of the slowest kind of page, among 100 conversations and among `size`."""
+    queries = [
+        {},
+        {"state": "unfinished"},
+        {"state": "running"},
+        {"prefix": "user-3/"},
+        {"prefix": "user-"},
+        {"before": datetime.datetime.fromtimestamp(1e9 + 80, datetime.UTC)},
+    ]
+
+    async def seconds(store, query):
+        began = time.perf_counter()
+        await store.browse(**query)
+        return time.perf_counter() - began
+
+    async def slowest(store):
+        return max([min([await seconds(store, query) for _ in range(20)]) for query in queries])
+
+    figures = {}
+    for name, new_store in STORES.items():
+        async with new_store() as (store, sql):
+            fill(sql, name, 0, 100)
+            figures[f"{name}_few"] = await slowest(store)
+            fill(sql, name, 100, size)
+            figures[f"{name}_many"] = await slowest(store)
+    return figures
