@@ -5,6 +5,7 @@ import itertools
 import json
 from collections import Counter
 
+import attrs
 import pytest
 import trio
 
@@ -28,6 +29,7 @@ from trio_agent.testing import ScriptedModel, Turn, check_promises, sweep
 
 from ..stores.support import MemoryStore
 from ..support import Rig, Seen, assert_can_go_on, call, statuses
+from .hooks import hook
 
 
 class Script:
@@ -350,3 +352,72 @@ async def test_the_blocks_own_exception_comes_out_as_it_is(autojump_clock):
             await runner.start(world.agent.reply("hi", await world.store.load("chat")))
             raise KeyError
     assert statuses((await world.take_up())[1]) == ["ok"]
+
+
+@pytest.mark.parametrize("stop", ["interrupt", "stop_after_round"])
+async def test_a_stop_is_final_even_if_the_worker_dies_before_the_reply_closes(
+    stop, autojump_clock
+):
+    @tool(repeatable=True)
+    async def slow() -> None:
+        with trio.CancelScope(shield=True):
+            await trio.sleep(2)
+
+    world = World(Turn(calls=[call("a", "slow"), call("b", "pay")]), DONE)
+    world.agent = Agent(world.model, tools=[*world.agent.tools, slow])
+    async with Runner() as runner:
+        reply = await runner.start(world.agent.reply("hi", await world.store.load("chat")))
+        await trio.sleep(0.5)
+        getattr(reply, stop)()
+        await trio.sleep(0.5)
+        left = world.store.records["chat"]
+    world.store.records["chat"] = left
+    async with Runner(drain=9) as runner:
+        await runner.start(world.agent.reply(Continue(), await world.store.load("chat")))
+    conversation = await world.store.load("chat")
+    assert (statuses(conversation), conversation.reply_id) == (["interrupted", "cancelled"], None)
+
+
+async def test_a_truncated_answer_is_still_that_after_a_kill(autojump_clock):
+    cut = Turn(text="It is safe to delete", finish_reason="length")
+    script = Turn(calls=[call("h", "agent", prompt="go")]), cut
+    first = World(*script, inner=[cut])
+    await first.agent.run("hi", await first.store.load("chat"))
+    for count in range(1, len(first.store.writes)):
+        world = World(*script, inner=[cut])
+        world.store.records["chat"] = [*itertools.chain(*first.store.writes[:count])]
+        result, conversation = await world.take_up()
+        assert (result.truncated, statuses(conversation)) == (True, ["error"])
+
+
+@pytest.mark.parametrize("seconds", [0.5, 1.5])
+async def test_steering_outlasts_shutdowns_and_is_used_once(seconds, autojump_clock):
+    world = World(Turn(calls=[call("a", "look")]), Turn(text="All done.", delay=1))
+    async with Runner() as runner:
+        reply = await runner.start(world.agent.reply("hi", await world.store.load("chat")))
+        await trio.sleep(0.2)
+        assert reply.steer("Not in production!")
+    await world.drain_at(seconds, Continue())
+    _, conversation = await world.take_up()
+    assert [message.text for message in conversation.messages].count("Not in production!") == 1
+    assert reply.result.unsent == ()
+
+
+async def test_answers_take_up_a_reply_that_was_shut_down(autojump_clock):
+    world = World(Turn(calls=[call("a", "ask"), call("b", "look"), call("c", "pay")]), DONE)
+    ask = attrs.evolve(world.agent.tools[0], name="ask", permission="ask", concurrent=True)
+    world.agent = Agent(world.model, tools=[*world.agent.tools, ask])
+    await world.drain_at(0.5)
+    conversation = await world.store.load("chat")
+    await world.agent.run(Answers({conversation.pending[0].id: Approve()}), conversation)
+    assert statuses(conversation) == ["ok"] * 3
+
+
+async def test_a_reply_that_exits_its_worker_is_not_left_for_the_next(autojump_clock):
+    async def prepare(round):
+        raise SystemExit
+
+    world = World(DONE, hooks=[hook(prepare=prepare)])
+    with pytest.raises(SystemExit):
+        await world.drain_at(9)
+    assert (await world.store.load("chat")).reply_id is None

@@ -17,7 +17,6 @@ import trio
 
 from .. import events
 from .._cancel import launch_gate, without_cancelled
-from .._data.compaction import Compaction
 from .._data.messages import Message, TextPart
 from .._data.model import Request
 from .._logging import logger
@@ -32,7 +31,7 @@ from .attempt import Attempt, Question, announce
 from .context import ReplyContext
 from .retries import Retries, is_outage
 from .round import Round
-from .window import add_advice, learn_from_usage
+from .window import add_advice, warn_if_cut
 
 if TYPE_CHECKING:
     from .compaction import Compactor
@@ -56,9 +55,7 @@ class Asking:
         self._rejections = rejections
         self._retries = Retries(settings.fallbacks, settings.retries)
         self._suspects = Suspects()
-        self._compactor = (
-            _make_compactor(context, settings.compaction) if settings.compaction else None
-        )
+        self._compactor = _make_compactor(context) if settings.compaction else None
         self._complaints: list[Message] = []  # What the model is told of rejected responses.
 
     async def run(self) -> Round:
@@ -142,7 +139,7 @@ class Asking:
         if attempt.error is None:
             view = context.recorder.log.history.for_models
             sure_size = question.size - (view.size - view.sure_size)
-            learn_from_usage(question.model, report.usage, sure_size)
+            warn_if_cut(question.model, report.usage, sure_size)
         if attempt.error is not None and retry is None:
             raise attempt.error
         is_other_model = self._retries.place != place
@@ -222,10 +219,10 @@ def _question(context: ReplyContext, round: Round, *, is_the_history: bool) -> Q
     )
 
 
-def _make_compactor(context: ReplyContext, setting: Compaction) -> "Compactor":
+def _make_compactor(context: ReplyContext) -> "Compactor":
     from .compaction import Compactor  # Most programs need not pay for importing it.
 
-    return Compactor(context, setting)
+    return Compactor(context)
 
 
 async def compact_now(context: ReplyContext) -> None:
@@ -238,5 +235,4 @@ async def compact_now(context: ReplyContext) -> None:
             messages += (SILENCE,)
         round = await context.hooks.prepare(context.make_round(log.latest.rounds + 1, messages))
         question = _question(context, round, is_the_history=round.messages is messages)
-        compactor = _make_compactor(context, context.settings.compaction or Compaction())
-        await compactor.compact_now(question)
+        await _make_compactor(context).compact_now(question)

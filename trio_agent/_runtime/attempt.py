@@ -70,7 +70,7 @@ async def announce(context: ReplyContext, question: Question) -> None:
             question.message_id,
             provider=provider if isinstance(provider, str) else None,
             tokens=question.tokens,
-            window=window_of(question.model, context.settings.compaction),
+            window=window_of(question.model, context),
             reply_id=recorder.reply_id,
         )
     )

@@ -7,16 +7,16 @@ import sys
 
 from .. import events
 from .._cancel import launch_gate
-from .._data.compaction import Compaction
 from .._logging import logger
 from .._state.compacting import Plan, Room, plan, record_of
 from .._state.sending import tokens_in
 from .._state.withholding import files_in
-from ..errors import ContextOverflow, ModelError
+from ..errors import AuthenticationFailed, ContextOverflow, ModelError
 from .attempt import Question
 from .context import ReplyContext
+from .retries import is_outage
 from .summaries import summarise
-from .window import add_advice, learn_from_overflow, window_of
+from .window import add_advice, guess_window, learn_stated_window, window_of
 
 # After each overflow of one response, the share of the refused messages that we take to be too
 # much. Our estimate has just proved wrong, and we cannot tell by how far.
@@ -26,17 +26,19 @@ _TOO_MUCH = (1.0, 0.6, 0.3, 0.15, 0.1)
 class Compactor:
     """Owns the overflows of one response, and compacts at most once before each of its attempts."""
 
-    def __init__(self, context: ReplyContext, setting: Compaction) -> None:
+    def __init__(self, context: ReplyContext) -> None:
         self._context = context
-        self._setting = setting
         self._view = context.recorder.log.history.for_models
         self._overflows = 0
         self._overflow: ContextOverflow | None = None  # The last attempt's.
 
     def can_recover(self, error: ContextOverflow, question: Question) -> bool:
         """The server has refused the request. Whether to try again, after `make_room`."""
-        has_files = bool(files_in(question.request.messages))
-        learn_from_overflow(question.model, error, None if has_files else question.tokens)
+        # What a file is worth we can only guess, so a request with one shows us nothing.
+        request = question.request
+        if not learn_stated_window(question.model, error) and not files_in(request.messages):
+            tokens = question.tokens + (request.max_output_tokens or 0)
+            guess_window(question.model, self._context, tokens)
         if self._view.size * 20 < question.size or self._overflows == len(_TOO_MUCH):
             add_advice(error, self._why_it_does_not_fit(question))
             return False
@@ -46,7 +48,7 @@ class Compactor:
     async def make_room(self, question: Question) -> bool:
         """Compact if the request is too large. Returns whether the messages have changed."""
         overflow, self._overflow = self._overflow, None
-        window = window_of(question.model, self._setting, guess=False)
+        window = window_of(question.model, self._context, guess=False)
         if window is not None and (others := tokens_in(self._others(question))) >= window:
             raise ContextOverflow(
                 f"the instructions and the tools alone have about {others} tokens, and do not fit"
@@ -56,10 +58,14 @@ class Compactor:
         if overflow is None:
             if room is None or question.size - self._others(question) <= room.limit:
                 return False
-            return await self._compact(question, room)
+            try:
+                return await self._compact(question, room, can_wait=self._still_fits(question))
+            except ModelError:
+                return False  # The model may be back by the next round.
 
         for share in _TOO_MUCH[self._overflows - 1 :]:
-            if await self._compact(question, _within(room, 0.8 * share * self._view.size)):
+            tighter = _within(room, 0.8 * share * self._view.size)
+            if await self._compact(question, tighter, can_wait=False):
                 return True
         add_advice(overflow, self._why_it_does_not_fit(question))
         raise overflow
@@ -68,7 +74,11 @@ class Compactor:
         """For `Agent.compact`: summarise, however much room there is."""
         room = self._room(question) or Room(limit=sys.maxsize, target=sys.maxsize)
         room = room._replace(target=min(room.target, self._view.size // 2))
-        await self._compact(question, room, must_summarise=True)
+        await self._compact(question, room, can_wait=True, must_summarise=True)
+
+    def _still_fits(self, question: Question) -> bool:
+        window = window_of(question.model, self._context) or 0
+        return question.tokens + (question.request.max_output_tokens or 0) < 0.95 * window
 
     def _others(self, question: Question) -> int:
         """The bytes that we cannot compact: the instructions, the tools, and what hooks add."""
@@ -76,7 +86,7 @@ class Compactor:
 
     def _room(self, question: Question) -> Room | None:
         """What the window leaves for the messages, beside the rest and an answer."""
-        if (tokens := window_of(question.model, self._setting)) is None:
+        if (tokens := window_of(question.model, self._context)) is None:
             return None
         per_token = question.size / question.tokens
         window, others = tokens * per_token, self._others(question)
@@ -88,11 +98,12 @@ class Compactor:
         return Room(int(limit), int(target))
 
     async def _compact(
-        self, question: Question, room: Room, *, must_summarise: bool = False
+        self, question: Question, room: Room, *, can_wait: bool, must_summarise: bool = False
     ) -> bool:
+        """If it `can_wait`, an outage is raised, and is no reason to drop messages for good."""
         view, recorder = self._view, self._context.recorder
         chosen = plan(view, room, must_summarise=must_summarise)
-        text, error = await self._summary(question, chosen, room)
+        text, error = await self._summary(question, chosen, room, can_wait)
         if (record := record_of(view, chosen, room, text)) is None:
             return False
         others = question.size - view.size
@@ -110,7 +121,7 @@ class Compactor:
         return True
 
     async def _summary(
-        self, question: Question, chosen: Plan, room: Room
+        self, question: Question, chosen: Plan, room: Room, can_wait: bool
     ) -> tuple[str | None, ModelError | None]:
         if chosen.summarise_through is None:
             return None, None
@@ -122,6 +133,8 @@ class Compactor:
             return await summarise(self._context, question.model, old, room.for_summary), None
         except ModelError as error:
             await launch_gate()  # A stop is no reason to drop messages.
+            if can_wait and (is_outage(error) or isinstance(error, AuthenticationFailed)):
+                raise
             logger.warning("The oldest messages are dropped, for lack of a summary: %s", error)
             return None, error
 

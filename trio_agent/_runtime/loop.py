@@ -115,8 +115,13 @@ class Loop:
     # The caller's controls
 
     def interrupt(self) -> None:
-        self.stop.is_final = True
+        self._make_final()
         self.stop.request()
+
+    def _make_final(self) -> None:
+        self.stop.is_final = True
+        if self.is_detached and self._lifecycle.is_open:
+            unfinished.note_stop(self._owner.log)
 
     def interrupt_call(self, call_id: str) -> None:
         if self._scheduler is None:
@@ -125,7 +130,8 @@ class Loop:
             self._scheduler.interrupt(call_id)
 
     def stop_after_round(self, *, for_good: bool = True) -> None:
-        self.stop.is_final |= for_good
+        if for_good:
+            self._make_final()
         self.stop.after_round = True
 
     def detach(self) -> None:
@@ -182,6 +188,8 @@ class Loop:
             return EndReason.INTERRUPTED
         is_taken_up = takes_up(opening, self._owner.log)
         context, scheduler = self._open(opening)
+        if is_taken_up:
+            self._steering[:0] = self._owner.log.latest.steering
         if is_taken_up or self.is_detached:
             await self._owner.wait_saved()  # So a restart counts, even if it kills this worker too.
             self.is_under_way = True
@@ -228,7 +236,8 @@ class Loop:
             reason = EndReason.INTERRUPTED
         if recorder and reason is EndReason.INTERRUPTED and stop.leaves_unfinished:
             refuse_calls_if_cut(recorder)  # The stop may have come before the rounds got to that.
-            unfinished.put_down(recorder)
+            unfinished.put_down(recorder, self._steering)
+            self._steering.clear()
             self._lifecycle.close(reason)
             return
         if recorder and reason is not EndReason.PARKED:

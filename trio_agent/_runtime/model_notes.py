@@ -6,7 +6,6 @@ the model. It may be a user's own object, which we can neither change nor hash.
 
 import math
 
-import attrs
 import trio
 
 from .._data.model import Model
@@ -14,23 +13,24 @@ from .._data.model import Model
 _MOST_MODELS = 1000  # An application may make a model for each user. We forget the oldest.
 
 
-@attrs.define
 class ModelNotes:
     """Owns what is known of one model.
 
     Attributes:
         model: Kept so that no other object can get its `id`.
         rests_until: It has just failed, so until this time the fallbacks go first.
-        window: The tokens that it takes, as an overflow has shown.
-        window_is_a_guess: The overflow did not say, so `window` is the size of its request.
+        window: The tokens that it takes, as an overflow has stated.
+        guesses: The same from overflows that did not say, by conversation id, or for all by None.
         cuts_requests: We have warned that its server seems to cut requests short.
     """
 
-    model: Model
-    rests_until: float = -math.inf
+    rests_until = -math.inf
     window: int | None = None
-    window_is_a_guess: bool = False
-    cuts_requests: bool = False
+    cuts_requests = False
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.guesses: dict[str | None, int] = {}
 
 
 _notes = trio.lowlevel.RunVar[dict[int, ModelNotes]]("trio_agent model notes")

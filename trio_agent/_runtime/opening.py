@@ -67,6 +67,8 @@ def takes_up(opening: Opening, log: Log) -> bool:
     """Whether the opening goes on from where another worker left the reply."""
     if opening is Reopen.TO_RESUME:
         return log.latest.reason is not EndReason.PARKED
+    if isinstance(opening, Answers):  # After a crash, answers run only the calls that they are for.
+        return log.latest.is_unfinished and log.latest.reason is not None
     return opening == Ask(Continue()) and log.latest.is_unfinished
 
 

@@ -46,9 +46,14 @@ async def _only_has_to_close(context: ReplyContext) -> bool:
     recorder, log = context.recorder, context.recorder.log
     if log.latest.only_compacts:
         return True
+    if log.latest.is_stopped:
+        context.stop.is_final = True
+        context.stop.request()
+        await launch_gate()
     if not log.history.awaits_response() and not log.latest_calls:
         recorder.text = answer_in(log.history.for_people[-1])
-        if _accept_output(context):
+        recorder.finish_reason = log.latest.cut_short
+        if not context.steering and _accept_output(context):
             return True
     context.stop.enforce_limit("restarts", log.latest.restarts)
     context.budget.enforce()

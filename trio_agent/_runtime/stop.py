@@ -50,7 +50,9 @@ class Stop:
 
     @property
     def leaves_unfinished(self) -> bool:
-        return not self.is_final and self.error is None and self.may_be_taken_up()
+        # A reply that has raised SystemExit would do the same to the next worker.
+        has_failed = self.error is not None or not isinstance(self.fatal, KeyboardInterrupt | None)
+        return not self.is_final and not has_failed and self.may_be_taken_up()
 
     def request(self) -> None:
         before = self._lifecycle.state

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator, Sequence
 
+import attrs
 import trio
 
 from .. import events
 from .._cancel import launch_gate
 from .._data.messages import Attachment, Message, TextPart, ToolCall, ToolResult, answer_in
-from .._data.model import REFUSALS, Model, Request
+from .._data.model import OUT_OF_TOKENS, REFUSALS, Model, Request
 from .._state.sending import tokens_in
 from .._state.shortening import fair_limit, removed
 from .._text import Excerpt, clip, size
@@ -16,7 +17,7 @@ from ..errors import ContextOverflow, ModelError
 from .attempt import Attempt, Question, announce
 from .context import ReplyContext
 from .retries import Retries, is_outage
-from .window import learn_from_overflow, window_of
+from .window import learn_stated_window, window_of
 
 _OVERFLOWS = 4  # After each, the transcript is at most half as long.
 _MOST_OUTPUT_TOKENS = 4096  # Every model allows this many.
@@ -50,11 +51,13 @@ async def summarise(
     retries = Retries(() if own else settings.fallbacks, settings.retries)
     entries, longest = [*_entries(messages)], None
     failures = overflows = 0
+    is_brief = True  # Whether we limit the output ourselves, or leave that to the agent's setting.
     while True:
         writer = retries.choose(own or model)
-        question = _question(
-            writer, window_of(writer, settings.compaction), entries, length, longest
-        )
+        question = _question(writer, window_of(writer, context), entries, length, longest)
+        if not is_brief:
+            request = attrs.evolve(question.request, max_output_tokens=settings.max_output_tokens)
+            question = question._replace(request=request)
         await announce(context, question)
         attempt = Attempt(context, question)
         try:
@@ -62,6 +65,9 @@ async def summarise(
         finally:
             output, report = attempt.account()
             recorder.add_attempt(report, None)
+        if is_brief and _needs_more_tokens(output, report):
+            is_brief = False
+            continue
         if attempt.error is None:
             context.budget.enforce()
             # A summary that is complete has been paid for, so we keep it even if we are stopped.
@@ -73,7 +79,7 @@ async def summarise(
             raise error
         delay: float | None
         if isinstance(error, ContextOverflow) and overflows < _OVERFLOWS:
-            learn_from_overflow(writer, error, None)
+            learn_stated_window(writer, error)
             overflows, longest, delay = overflows + 1, question.size // 2, 0.0
         elif is_outage(error):
             delay = retries.after_outage(error, writer)
@@ -86,6 +92,13 @@ async def summarise(
         failures += 1
         recorder.publish(events.Retrying(failures, delay, error, reply_id=recorder.reply_id))
         await trio.sleep(delay)
+
+
+def _needs_more_tokens(output: Message, report: events.UsageReported) -> bool:
+    """A model that thinks may spend our whole limit on that, or refuse one below its budget."""
+    if type(report.error) is ModelError:
+        return report.error.status == 400 and "budget" in str(report.error)
+    return report.finish_reason in OUT_OF_TOKENS and not output.text.strip()
 
 
 def _text_of(output: Message, report: events.UsageReported) -> str:

@@ -21,7 +21,7 @@ from .shortening import clippable_sizes, fair_limit, removed, stubbed
 
 # Below these sizes, shortening saves next to nothing and leaves nothing of use.
 _SHORTEST_TEXT = 200
-_SHORTEST_SUMMARY = 1200
+_SHORT_SUMMARY = 1200
 _SMALLEST_GAIN = 500
 
 _BEFORE_USERS_MESSAGES = (
@@ -47,7 +47,7 @@ class Room(NamedTuple):
     @property
     def for_summary(self) -> int:
         """For the summary's own text. What is carried over beside it may have as much again."""
-        return max(self.target // 4, _SHORTEST_SUMMARY)
+        return max(self.target // 4, min(self.limit // 4, _SHORT_SUMMARY), _SHORTEST_TEXT)
 
 
 class Plan(NamedTuple):
@@ -93,7 +93,7 @@ def _start_of_kept(messages: Sequence[Message], sizes: list[int], unread: int, r
         last_turn = messages[start:]
         clippable = [*itertools.chain.from_iterable(map(clippable_sizes, last_turn))]
         least = sum(sizes[start:]) - sum(max(each - _SHORTEST_TEXT, 0) for each in clippable)
-        if least > max(room.limit - room.target // 2, 2 * _SHORTEST_SUMMARY):
+        if least > max(room.limit - room.target // 2, 2 * _SHORT_SUMMARY):
             return len(messages)  # No clipping would make it fit, so it goes into the summary too.
     total = sum(sizes[start:])
     for at in reversed(range(1, start)):

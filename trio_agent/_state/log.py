@@ -23,6 +23,7 @@ from .records import (
     Said,
     Spent,
     Stepped,
+    Stopped,
     Withheld,
 )
 
@@ -37,6 +38,9 @@ class LatestReply:
         id: Its id, which it keeps when it resumes.
         reason: Why it closed. None while it is open: either it is running, or its process died.
         is_unfinished: Whether it is open, or closed only because its worker was shutting down.
+        is_stopped: Whether it is unfinished although a person had stopped it.
+        steering: What `Reply.steer` gave it before its worker shut down, and it has yet to use.
+        cut_short: The finish reason of its last attempt, if that ran out of tokens or was refused.
         only_compacts: Whether it is from `Agent.compact`.
         rounds, calls, tokens, cost, restarts: What it has spent of its `Limits`, in all its blocks.
         said: How many messages it has of each role.
@@ -46,6 +50,9 @@ class LatestReply:
     id: str
     reason: EndReason | None = None
     is_unfinished: bool = False
+    is_stopped: bool = False
+    steering: tuple[str, ...] = ()
+    cut_short: str | None = None
     only_compacts: bool = False
     restarts: int = 0
     rounds: int = 0
@@ -139,6 +146,8 @@ class Log:
             case Said():
                 self._say(record.message)
             case Spent(usage) | Nested(_, Spent(usage)):
+                if isinstance(record, Spent):
+                    self.latest.cut_short = record.cut_short
                 self.usage += usage
                 self.latest.usage += usage
                 self.latest.tokens += usage.total_tokens
@@ -154,6 +163,10 @@ class Log:
                 self.latest.is_unfinished = True
             case Closed():
                 self.latest.reason, self.latest.is_unfinished = record.reason, record.unfinished
+                self.latest.is_stopped &= record.unfinished
+                self.latest.steering = record.steering
+            case Stopped():
+                self.latest.is_stopped = True
             case Withheld():
                 self.history.for_models.withhold(record)
             case Compacted():
@@ -223,6 +236,8 @@ class Log:
             case [Spent(usage)] if message.role == "assistant" and not message.incomplete:
                 if usage.input_tokens and not usage.estimated:
                     self.history.for_models.note_count(usage.input_tokens)
+        if self.latest.steering and message.role == "user":
+            self.latest.steering = self.latest.steering[1:]
         role, message_id = message.role, self.id_for(message)
         self.latest.said[role] = self.latest.said.get(role, 0) + 1
         self._results_id = f"{message_id}-r"

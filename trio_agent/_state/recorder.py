@@ -17,6 +17,7 @@ from .._data.messages import (
     ToolStatus,
     answer_in,
 )
+from .._data.model import CUT_SHORT
 from ..errors import UsageError
 from . import subagents
 from .answering import edited_arguments, new_pending_id
@@ -90,7 +91,7 @@ class Recorder:
         self._as_found = Closed(self.reply_id, EndReason.COMPLETED)
         if self.reply_id == latest.id:
             reason = latest.reason or EndReason.INTERRUPTED
-            self._as_found = Closed(self.reply_id, reason, latest.is_unfinished)
+            self._as_found = Closed(self.reply_id, reason, latest.is_unfinished, latest.steering)
         self.log.append(Opened(self.reply_id, only_compacts=self.reply_id != latest.id))
 
     def _recover_from_crash(self) -> None:
@@ -160,7 +161,8 @@ class Recorder:
 
     def add_attempt(self, report: events.UsageReported, response: Message | None) -> None:
         """`response` is None if there is none yet, as when another attempt or a review follows."""
-        self.log.append(Spent(report.usage))
+        reason = report.finish_reason
+        self.log.append(Spent(report.usage, reason if reason in CUT_SHORT else None))
         if response is None:
             self.publish(report)
         else:

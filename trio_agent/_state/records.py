@@ -32,9 +32,14 @@ class Said:
 
 @attrs.frozen
 class Spent:
-    """The usage of one model attempt."""
+    """The usage of one model attempt.
+
+    `cut_short` is its finish reason, if it ran out of tokens or was refused. Only a worker that
+    takes the reply up needs that, so a release that ignores it can still read the record.
+    """
 
     usage: Usage
+    cut_short: str | None = None
 
 
 @attrs.frozen
@@ -114,12 +119,22 @@ class Compacted:
 
 
 @attrs.frozen
+class Stopped:
+    """A person has stopped a reply in a `Runner`. If its worker dies now, it is not to go on."""
+
+
+@attrs.frozen
 class Closed:
-    """A reply ended, or parked. One that is `unfinished` was stopped, and is to be taken up."""
+    """A reply ended, or parked.
+
+    One that is `unfinished` was stopped, and is to be taken up. `steering` then has the texts from
+    `Reply.steer` that have yet to join the conversation.
+    """
 
     reply_id: str
     reason: EndReason
     unfinished: bool = False
+    steering: tuple[str, ...] = ()
 
 
 Plain: TypeAlias = (
@@ -133,6 +148,7 @@ Plain: TypeAlias = (
     | Withheld
     | Rewound
     | Compacted
+    | Stopped
     | Closed
 )
 

@@ -7,17 +7,17 @@ have results, some have not started, and some were running, with an outcome that
 new prompt or a Stop, gives it up instead: see `Recorder.open_reply`.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from .._data.messages import EndReason, ToolStatus
 from . import subagents
 from .call_states import CallState, CallStep, TrackedCall
 from .log import Log
 from .recorder import Recorder
-from .records import Closed, Opened, Stepped
+from .records import Closed, Opened, Stepped, Stopped
 
 
-def put_down(recorder: Recorder) -> None:
+def put_down(recorder: Recorder, steering: Sequence[str]) -> None:
     """Close a reply that has been stopped, for another worker to take up."""
     log = recorder.log
     for call in log.latest_calls:
@@ -26,7 +26,15 @@ def put_down(recorder: Recorder) -> None:
             log.append(Stepped(call.id, CallStep.UNCLAIM))
         elif call.state is CallState.RESUMING:
             recorder.suspend(call)
-    log.append(Closed(recorder.reply_id, EndReason.INTERRUPTED, unfinished=True))
+    log.append(
+        Closed(recorder.reply_id, EndReason.INTERRUPTED, unfinished=True, steering=tuple(steering))
+    )
+
+
+def note_stop(log: Log) -> None:
+    """Cleanup takes time. If the worker dies in it, the next has to know of the user's Stop."""
+    if not log.latest.is_stopped:
+        log.append(Stopped())
 
 
 def reopen(recorder: Recorder) -> None:

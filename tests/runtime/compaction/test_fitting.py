@@ -64,7 +64,24 @@ async def test_an_overflow_teaches_the_window(wording, told, counts, autojump_cl
     await reader(model, told)[0].run("Read.")
     model.turns = Windowed(4000, rounds=40).turns
     await reader(model, told)[0].run("Read, in another conversation.")
-    assert (len(model.refused), len(model.requests)) == (1, 82)
+    # Without the provider's word or its counts, our guess holds for one conversation only.
+    assert len(model.refused) == (1 if counts or "{window}" in wording else 2)
+
+
+async def test_one_dense_prompt_does_not_shrink_the_window_for_everyone(autojump_clock):
+    model = Windowed(8000, wording="too long", bytes_per_token=1)
+    agent, seen = reader(model, 8000)
+    await agent.run("x" * 12_000)
+    await agent.run("Another conversation.")
+    assert seen.of(events.RequestStarted)[-1].window == 8000
+
+
+async def test_a_small_window_with_long_instructions_goes_on(autojump_clock):
+    model = Windowed(4096, turns=[Turn(text="word " * 40)] * 40, summary=Turn(text="word " * 999))
+    agent, _ = reader(model, 4096, instructions="word " * 1100, max_output_tokens=2048)
+    conversation = Conversation()
+    for _ in range(40):
+        assert (await agent.run("word " * 30, conversation)).reason == "completed"
 
 
 @pytest.mark.parametrize(
@@ -78,6 +95,8 @@ async def test_an_overflow_teaches_the_window(wording, told, counts, autojump_cl
         "Prompt contains 5123 tokens, too large for model with 4000 maximum context length",
         "This model's maximum prompt length is 4000 but the request contains 5123 tokens.",
         "Input tokens exceed the configured limit of 4,000 tokens. Yours resulted in 5,123 tokens.",
+        "The model's context length is only 4000 tokens, so the maximum input length is 3123",
+        "max_tokens (1123) exceeds what is left of the window of 4000",
         "the model is loaded with context length of only 4000 tokens, and 5123 is too many",
     ],
 )

@@ -24,7 +24,7 @@ from trio_agent import (
     events,
     tool,
 )
-from trio_agent.errors import LimitExceeded, RateLimited
+from trio_agent.errors import AuthenticationFailed, LimitExceeded, RateLimited
 from trio_agent.testing import ScriptedModel, Turn, check_promises, sweep
 
 from ...stores.support import MemoryStore
@@ -293,3 +293,30 @@ async def test_a_stop_or_a_kill_leaves_a_compaction_whole_or_absent(race, told):
         sent = text_of(await assert_can_go_on(stored))
         assert TASK in sent
         assert ("We have read files." in sent) != ("answer 0" in sent)
+
+
+@pytest.mark.parametrize("error", [RateLimited("wait"), AuthenticationFailed("bad key")])
+async def test_an_outage_drops_nothing_while_the_request_still_fits(error, autojump_clock):
+    model = Windowed(5000, summary=Turn(error=error))
+    agent, seen = reader(model, 5000)
+    with pytest.raises(type(error)):
+        await agent.compact(conversation := chat())
+    await agent.run("And now?", conversation)
+    assert (compactions(seen), model.requests[0].messages[:-1]) == ([], chat().messages)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        Turn(reasoning="hm", finish_reason="length"),
+        Turn(
+            error=ModelError("max_tokens must be greater than thinking.budget_tokens", status=400)
+        ),
+    ],
+)
+async def test_a_model_that_thinks_gets_more_tokens_for_its_summary(first, autojump_clock):
+    writer = ScriptedModel([first, Turn(text="In short.")])
+    agent, seen = reader(Windowed(4000), compaction=Compaction(4000, writer))
+    await agent.run("And now?", chat())
+    assert [request.max_output_tokens for request in writer.requests] == [1001, None]
+    assert compactions(seen)[0].summarised
