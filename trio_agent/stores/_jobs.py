@@ -27,6 +27,8 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 BATCH_JOBS = 1000
+# More threads for one kind would only make its batches smaller, and fight trio for the GIL.
+BATCHES_AT_ONCE = 2
 BATCH_BYTES = 4_000_000
 FIRST_PAUSE, LONGEST_PAUSE = 0.001, 0.02  # Seconds before refused jobs are tried again.
 PATIENCE_ONCE_CLOSED = 1.0  # Seconds. Until the last job is over, the process cannot exit.
@@ -68,7 +70,13 @@ class Job(Generic[T]):
         return job
 
     async def wait(self) -> T:
-        await self.done.wait()
+        try:
+            await self.done.wait()
+        except trio.Cancelled:
+            # A busy trio may notice a deadline before it hears from our threads. A write that has
+            # happened must not be reported as one that may not have.
+            if self.followers is not None or isinstance(self.outcome, Exception):
+                raise
         if isinstance(self.outcome, Exception):
             raise self.outcome
         return cast(T, self.outcome)
@@ -101,6 +109,7 @@ class Jobs:
         self._refused: list[Job[Any]] = []
         self._retry_at = 0.0
         self._workers = 0
+        self._running = collections.Counter[object]()  # The batches of each kind.
         self._one_is_pausing = False
         self._last_job: Job[None] | None = None
 
@@ -111,7 +120,7 @@ class Jobs:
             if after is not None and after.followers is not None:
                 after.followers.append(job)
             else:
-                if job.kind not in self._queues:
+                if job.kind not in self._queues and self._may_start(job):
                     self._call_a_worker()
                 self._enqueue(job)
         return job
@@ -132,6 +141,10 @@ class Jobs:
             queue = self._queues[job.kind] = collections.deque()
         queue.append(job)
 
+    def _may_start(self, job: Job[Any]) -> bool:
+        """If not, a worker that is running its kind will come back for it."""
+        return job.size >= BATCH_BYTES or self._running[job.kind] < BATCHES_AT_ONCE
+
     def _call_a_worker(self) -> None:
         if self._one_is_pausing:
             self._one_is_pausing = False
@@ -147,6 +160,8 @@ class Jobs:
     def _work(self) -> None:
         while batch := self._next_batch():
             self._run(batch)
+            with self._changed:
+                self._running[batch[0].kind] -= 1
 
     def _next_batch(self) -> list[Job[Any]]:
         """Returns none if this worker is no longer needed."""
@@ -157,8 +172,9 @@ class Jobs:
                     for job in self._refused:
                         self._enqueue(job)
                     self._refused = []
-                if self._queues:
-                    return self._take_from_first_queue()
+                for kind, queue in self._queues.items():
+                    if self._may_start(queue[0]):
+                        return self._take(kind)
                 if not self._refused or self._one_is_pausing:
                     break
                 self._one_is_pausing = True
@@ -170,8 +186,8 @@ class Jobs:
             self._workers -= 1
             return []
 
-    def _take_from_first_queue(self) -> list[Job[Any]]:
-        kind = next(iter(self._queues))
+    def _take(self, kind: object) -> list[Job[Any]]:
+        self._running[kind] += 1
         queue = self._queues.pop(kind)
         batch, size = [first := queue.popleft()], first.size
         while queue and len(batch) < BATCH_JOBS and (size := size + queue[0].size) < BATCH_BYTES:
