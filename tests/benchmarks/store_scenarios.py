@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import gc
 import json
+import logging
 import sqlite3
 import tempfile
 import time
@@ -113,13 +114,14 @@ async def crowd(store, size):
         for number in range(size):
             nursery.start_soon(converse, f"{size}/{number}")
         await all_streaming.wait()
-        stopped_at = time.perf_counter()
+        stopped_at, cpu_at_stop = time.perf_counter(), time.process_time()
         nursery.cancel_scope.cancel()
     figures = {"cpu": time.process_time() - began, "stop": time.perf_counter() - stopped_at}
-    figures["failed"] = sum(reply.result.error is not None for reply in replies)
+    figures["stop_cpu"] = time.process_time() - cpu_at_stop
+    figures["stored"] = sum(reply.result.error is None for reply in replies)
     if store:
-        figures["stored"] = len(await store.browse(prefix=f"{size}/", state="idle", limit=size))
-        assert figures["stored"] >= size - figures["failed"]
+        closed = await store.browse(prefix=f"{size}/", state="idle", limit=size)
+        assert len(closed) >= figures["stored"]
     return figures
 
 
@@ -131,9 +133,20 @@ async def crowded(url, size):
         async with new_store() as (store, _):
             await crowd(store, 20)
             stored = await crowd(store, size)
-        figures |= {f"{name}_{key}": value for key, value in stored.items()}
+        assert stored["stored"] == size
         figures[name] = stored["cpu"] / memory["cpu"]
-    return figures | {"memory_cpu": memory["cpu"], "memory_stop": memory["stop"]}
+    return figures
+
+
+@on_trio
+async def stampede(url, size):
+    """How long it takes to stop them all, and how many are stored within the default grace."""
+    logging.disable(logging.ERROR)  # Each that misses the grace would be logged.
+    figures = {}
+    for name, new_store in STORES.items():
+        async with new_store() as (store, _):
+            figures |= {f"{name}_{key}": it for key, it in (await crowd(store, size)).items()}
+    return figures
 
 
 def fill(sql, name, start, stop):

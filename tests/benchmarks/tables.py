@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .sampling import FLOOR, US, Job
 
 MILLI, MICRO, KIB, MIB = 1e3, 1e6, 1 / 1024, 1 / 1024**2
+STORES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 
 class Row(NamedTuple):
@@ -46,6 +47,21 @@ SINGLE = [
     Row("µs that `SQLiteStore` adds to a round", "stored", 500, MICRO, "added"),
     Row("the same in wall time", "stored", 500, MICRO, "added_wall"),
     Row("`explore` runs a second", "explored", 20, 1, "rate"),
+    Row("ms to load 3,000 rounds", "reloaded", 3000, MILLI, "first"),
+    Row("loading them again, to that", "reloaded", 3000, 1, "again"),
+    Row("the first load's longest step, to all of it", "reloaded", 3000, 1, "step"),
+    Row("2,000 replies on SQLite, to the same in memory", "crowded", 2000, 1, "sqlite"),
+    Row("the same on PostgreSQL", "crowded", 2000, 1, "postgres"),
+    *(
+        row
+        for key, name in STORES.items()
+        for row in (
+            Row(f"s of wall time to stop 10,000 on {name}", "stampede", 10_000, 1, f"{key}_stop"),
+            Row("of them, stored without an error", "stampede", 10_000, 1, f"{key}_stored"),
+            Row(f"wall µs for a page of 100 on {name}", "browsed", 100_000, MICRO, f"{key}_few"),
+            Row("the same among 100,000", "browsed", 100_000, MICRO, f"{key}_many"),
+        )
+    ),
 ]
 
 
