@@ -14,7 +14,7 @@ import trio
 
 from trio_agent.errors import FormatError, StoreError
 from trio_agent.stores import SQLiteStore
-from trio_agent.testing import Turn
+from trio_agent.testing import Turn, check_store
 
 from ..support import Rig
 from .support import all_at_once, long_conversation, write
@@ -37,6 +37,37 @@ def elsewhere(path, code):
 COUNT = "print(*db.execute('SELECT count(*) FROM trio_agent_records').fetchone())"
 
 
+async def test_a_system_without_locks_of_open_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("trio_agent.stores._file_locks._EXIST", False)
+    await check_store(lambda: SQLiteStore(tmp_path / "a.db"))
+    assert [path.name for path in tmp_path.iterdir()] == ["a.db"]
+
+
+async def test_a_database_that_has_been_given_a_rollback_journal(tmp_path):
+    async with SQLiteStore(path := tmp_path / "a.db"):
+        pass
+    execute(path, "PRAGMA journal_mode = DELETE")
+    await check_store(lambda: SQLiteStore(path))
+
+
+async def test_a_write_that_has_happened_is_not_reported_as_cancelled(tmp_path):
+    async with SQLiteStore(path := tmp_path / "a.db") as store:
+        lease = await store.acquire("chat", "r1")
+
+        async def stall_until_written_and_cancel():
+            while elsewhere(path, COUNT).strip() != "1":
+                await trio.lowlevel.checkpoint()
+            elsewhere(path, COUNT)  # Time for the store's thread to note that it is done.
+            scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(stall_until_written_and_cancel)
+            with trio.CancelScope() as scope:
+                await lease.append(0, ["a"])
+        assert not scope.cancelled_caught
+
+
+@on_linux
 async def test_reading_the_files_loses_neither_writes_nor_leases(tmp_path):
     async with SQLiteStore(path := tmp_path / "a.db") as store:
         lease = await store.acquire("chat", "r1")
@@ -106,8 +137,8 @@ async def test_a_new_database_is_private_and_an_old_one_keeps_its_mode(tmp_path)
     try:
         for mode in (0o600, 0o660):
             async with SQLiteStore(path) as store:
-                await write(store, "chat", ["a"])
-                assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [mode] * 3
+                await store.acquire("chat", "r1")
+                assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [mode] * 4
             path.chmod(0o660)
     finally:
         os.umask(umask)
@@ -125,13 +156,13 @@ async def test_deleted_text_leaves_the_disk(tmp_path):
         assert len(await store.read("kept", 0)) == 60
 
 
-async def test_delete_says_so_if_a_reader_keeps_the_text_on_disk(tmp_path):
+async def test_delete_warns_if_a_reader_keeps_the_text_on_disk(tmp_path, caplog):
     async with SQLiteStore(path := tmp_path / "a.db", timeout=0) as store:
         await write(store, "chat", ["needle"])
         with closing(sqlite3.connect(path, isolation_level=None)) as reader:
             reader.executescript("BEGIN; SELECT * FROM trio_agent_records")
-            with pytest.raises(StoreError, match="is deleted, but its text is still in"):
-                await store.delete("chat")
+            await store.delete("chat")
+            assert "its text stays" in caplog.text
         assert await store.list() == []
     assert grep(tmp_path) == []
 

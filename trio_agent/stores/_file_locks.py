@@ -24,6 +24,7 @@ _spare: set[int] = set()
 _guard = threading.Lock()
 
 if sys.platform == "win32":
+    _EXIST = False
 
     def _ask(descriptor: int, command: str, kind: Kind, start: int, length: int) -> bool:
         raise OSError(errno.EINVAL, "not on Windows")
@@ -31,10 +32,10 @@ if sys.platform == "win32":
 else:
     import fcntl
 
+    _EXIST = hasattr(fcntl, "F_OFD_SETLK")
+
     def _ask(descriptor: int, command: str, kind: Kind, start: int, length: int) -> bool:
         """Returns whether the system has left or put "unlocked" in the request."""
-        if not hasattr(fcntl, command):
-            raise OSError(errno.EINVAL, f"this system has no {command}")
         code = {"shared": fcntl.F_RDLCK, "exclusive": fcntl.F_WRLCK, "free": fcntl.F_UNLCK}[kind]
         if sys.platform == "linux":  # The fields of `struct flock` come in two orders.
             layout, code_at, fields = "hhqqi4x", 0, (code, os.SEEK_SET, start, length, 0)
@@ -65,11 +66,13 @@ class LockFile:
     """
 
     def __init__(self, path: str, *, create_with_mode: int | None = None) -> None:
-        descriptor = _take_spare(path)
-        if descriptor is None:
-            _descriptors.add(descriptor := _open(path, create_with_mode))
-        self._descriptor: int | None = descriptor
-        self.works = True
+        self.works = _EXIST
+        self._descriptor = _take_spare(path)
+        if self.works and self._descriptor is None:
+            self._descriptor = _open(path, create_with_mode)
+            _descriptors.add(self._descriptor)
+        elif create_with_mode is not None and not os.path.exists(path):
+            os.close(_open(path, create_with_mode))
 
     def lock(self, kind: Kind, start: int = 0, length: int = 0) -> bool:
         """Returns False, without waiting, if another lock is in the way. Length 0 means all."""
@@ -126,5 +129,5 @@ def _take_spare(path: str) -> int | None:
 def _is_locked_by_anyone(descriptor: int) -> bool:
     try:
         return not _ask(descriptor, "F_OFD_GETLK", "exclusive", 0, 0)
-    except OSError:
-        return False
+    except OSError:  # We cannot tell, so we keep it for as long as the file exists.
+        return os.fstat(descriptor).st_nlink > 0

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import select
+import sys
 import threading
 import time
 from collections.abc import Generator, Mapping, Sequence
@@ -48,7 +49,7 @@ class _Connection(psycopg.Connection[Any]):
         if self.closed:
             return True
         # Unlike `selectors`, these need no file descriptor, of which there may be none left.
-        if not hasattr(select, "poll"):
+        if sys.platform == "win32":
             return bool(select.select([self], [], [], 0)[0])
         poll = select.poll()
         poll.register(self, select.POLLIN)

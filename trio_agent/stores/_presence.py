@@ -9,6 +9,7 @@ import os
 import pathlib
 import secrets
 import sqlite3
+import sys
 
 from ._file_locks import LockFile
 
@@ -30,8 +31,7 @@ class Presence:
             undo.callback(clear_away, database, self.name)
             file = LockFile(self._path, create_with_mode=0o600)
             undo.callback(file.close)
-            with contextlib.suppress(OSError):  # Whoever may read the database has to look at it.
-                os.chmod(self._path, os.stat(database).st_mode & 0o666 | 0o644)
+            _share_like(database, self._path)
             if not (file.lock("exclusive") and file.works):
                 connection = sqlite3.connect(
                     self._path, isolation_level=None, check_same_thread=False
@@ -39,6 +39,15 @@ class Presence:
                 undo.callback(connection.close)
                 connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
             self.close = undo.pop_all().close
+
+
+def _share_like(database: str, path: str) -> None:
+    """Whoever may use the database has to be able to look at the file."""
+    with contextlib.suppress(OSError):
+        model = os.stat(database)
+        os.chmod(path, model.st_mode & 0o666)
+        if sys.platform != "win32":
+            os.chown(path, model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
 
 
 def is_present(database: str, name: str) -> bool:

@@ -1,12 +1,20 @@
 """`SQLiteStore`: its trio side."""
 
+import contextlib
 import os
+
+import trio
 
 from .._checks import check_seconds
 from .._conversation.cache import DEFAULT_BYTES
-from ..errors import UsageError
+from .._logging import logger
+from ..errors import StoreError, UsageError
 from ._sqlite_database import SQLiteDatabase
 from ._threaded import ThreadedStore
+
+# The seconds that `delete` waits for other connections to let it erase the text. A backup tool may
+# keep a transaction open for hours.
+_ERASING_PATIENCE = 0.5
 
 
 class SQLiteStore(ThreadedStore):
@@ -32,8 +40,9 @@ class SQLiteStore(ThreadedStore):
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
             raise UsageError(f"SQLiteStore needs a file's path, not {path!r}")
         self._path = os.path.realpath(os.path.expanduser(path))
+        self._sqlite = SQLiteDatabase(self._path)
         super().__init__(
-            SQLiteDatabase(self._path),
+            self._sqlite,
             threads=1,
             timeout=timeout,
             cache_bytes=cache_bytes,
@@ -42,3 +51,14 @@ class SQLiteStore(ThreadedStore):
 
     def __repr__(self) -> str:
         return f"<SQLiteStore {self._path!r}>"
+
+    async def delete(self, conversation_id: str) -> None:
+        await super().delete(conversation_id)
+        with trio.move_on_after(_ERASING_PATIENCE), contextlib.suppress(StoreError):
+            await self._call(self._sqlite.erase_deleted_text)
+            return
+        logger.warning(
+            "A conversation is deleted, but its text stays in %s-wal for now,"
+            " because the database is in use",
+            self._path,
+        )

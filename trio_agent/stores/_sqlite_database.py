@@ -9,7 +9,7 @@ from .._conversation.browsing import ConversationInfo, Query
 from ..errors import StoreError
 from . import _sqlite_queries as queries
 from . import _sqlite_tables as tables
-from ._database import NOT_MIGRATED, Append, Claim, Locked, News, Read
+from ._database import NOT_MIGRATED, Append, Claim, News, Read
 from ._presence import Presence, all_present, clear_away, is_present
 from ._sqlite_file import SQLiteFile
 from ._sqlite_queries import Row, as_json, rows_of
@@ -42,11 +42,13 @@ class SQLiteDatabase:
 
     def open(self) -> None:
         self._opened = self._opened or SQLiteFile(self._path)
+        self._file.set_up(use_log=False)
         with self._file.reading() as db:  # Checked before anything is changed.
             if has_tables := tables.exist(db):
                 tables.check(db)
             self._is_migrated = tables.are_current(db)
-        self._file.set_up(use_log=not has_tables)
+        if not has_tables:
+            self._file.set_up(use_log=True)
         if self._is_migrated:
             return
         try:
@@ -74,7 +76,7 @@ class SQLiteDatabase:
         """Do what a lock or a failure has kept us from, if we can now."""
         with contextlib.suppress(StoreError):
             self._write_releases()
-            self._empty_the_log()
+            self.erase_deleted_text()
 
     # Conversations
 
@@ -113,16 +115,9 @@ class SQLiteDatabase:
             db.execute("DELETE FROM trio_agent_records WHERE conversation = ?", [conversation_id])
             db.execute("DELETE FROM trio_agent_conversations WHERE id = ?", [conversation_id])
         self._log_has_deleted_text = True
-        try:
-            self._empty_the_log()
-        except Locked as error:  # Trying again is harmless, as there is nothing more to delete.
-            raise Locked(
-                f"conversation {conversation_id!r} is deleted, but its text is still in"
-                f" {self._path}-wal, because another connection is in a transaction"
-            ) from error
         return True
 
-    def _empty_the_log(self) -> None:
+    def erase_deleted_text(self) -> None:
         if self._log_has_deleted_text:
             self._file.empty_the_log()
             self._log_has_deleted_text = False

@@ -14,6 +14,7 @@ The offsets are part of SQLite's file format: https://sqlite.org/walformat.html#
 
 import contextlib
 import errno
+import os
 import sqlite3
 from collections.abc import Iterator
 
@@ -52,7 +53,7 @@ class SQLiteFile:
         self._connection.text_factory = bytes.decode  # Its error is plainer than the default's.
 
     def set_up(self, *, use_log: bool) -> None:
-        """With `use_log`, first give the database a write-ahead log."""
+        """With `use_log`, first give the database a write-ahead log. Nothing else changes it."""
         with self._errors():
             if use_log:
                 self._connection.execute("PRAGMA journal_mode = WAL").fetchall()
@@ -60,9 +61,9 @@ class SQLiteFile:
                 self._connection.execute(setting).fetchall()
             self._connection.execute("PRAGMA schema_version").fetchall()  # This opens the log.
             [[mode]] = self._connection.execute("PRAGMA journal_mode").fetchall()
-            if mode == "wal" and self._index is None:
+            if mode == "wal" and os.path.exists(index := f"{self._path}-shm"):
                 self._lock(self._database, "shared", _DATABASE_IS_OPEN)
-                self._index = LockFile(f"{self._path}-shm")
+                self._index = self._index or LockFile(index)
                 self._lock(self._index, "shared", _INDEX_IS_OPEN)
 
     def close(self) -> None:
