@@ -125,7 +125,7 @@ def integration(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Measure our cost beside a bare loop and two peers. The options: nox -s bench -- --help"""
-    session.install(".", *group("bench"))
+    session.install(".[postgres]", *group("bench"))
     session.run("python", "-m", "tests.benchmarks", *session.posargs, stderr=None)
     if not session.posargs:
         session.run("python", "-m", "tests.benchmarks.compaction")

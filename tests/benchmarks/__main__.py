@@ -8,12 +8,14 @@ import resource
 import sys
 from pathlib import Path
 
+from ..integration.database import find_programs
 from . import tables
 from .sampling import FLOOR, PEERS, US, Job, install, interleave, sample
 
 CONTESTANTS = [FLOOR, US, *PEERS]
 MEASURES = list(dict.fromkeys(row.scenario for row in tables.COMPARED + tables.SINGLE))
 OPEN_FILES = 11_000  # A socket for each of 10,000 replies.
+NEED_POSTGRES = ("crowded", "stampede", "browsed")
 
 
 def parse_arguments():
@@ -57,6 +59,12 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     if most_files < OPEN_FILES and Job(US, "replies", 10_000) in jobs:
         sys.exit(f"10,000 open replies need `ulimit -Hn` of {OPEN_FILES}: raise it or use --no-10x")
+
+    if any(job.scenario in NEED_POSTGRES for job in jobs):
+        try:
+            find_programs()
+        except FileNotFoundError as error:
+            sys.exit(f"{error}, or use -m to leave out {', '.join(NEED_POSTGRES)}")
 
     versions = {}
     for name in contestants:

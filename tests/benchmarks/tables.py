@@ -58,7 +58,7 @@ SINGLE = [
         for row in (
             Row(f"s of wall time to stop 10,000 on {name}", "stampede", 10_000, 1, f"{key}_stop"),
             Row("of them, stored without an error", "stampede", 10_000, 1, f"{key}_stored"),
-            Row(f"wall µs for a page of 100 on {name}", "browsed", 100_000, MICRO, f"{key}_few"),
+            Row(f"wall µs for a page among 100 on {name}", "browsed", 100_000, MICRO, f"{key}_few"),
             Row("the same among 100,000", "browsed", 100_000, MICRO, f"{key}_many"),
         )
     ),

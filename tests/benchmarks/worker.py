@@ -23,9 +23,10 @@ def main(name, scenario, size, url):
     elif hasattr(scenarios, scenario):
         figures = scenarios.run(getattr(scenarios, scenario), contestant, url, int(size))
     else:
-        from . import own_scenarios, store_scenarios
+        from . import own_scenarios as module
 
-        module = own_scenarios if hasattr(own_scenarios, scenario) else store_scenarios
+        if not hasattr(module, scenario):
+            from . import store_scenarios as module
         figures = getattr(module, scenario)(url, int(size))
     print(json.dumps(figures))
 

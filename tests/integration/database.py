@@ -10,8 +10,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import pytest
-
 PASSWORD = secrets.token_hex(8)
 
 
@@ -19,7 +17,7 @@ def find_programs():
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))  # It keeps them off PATH.
     initdb = debian[-1] if debian else shutil.which("initdb")
     if initdb is None:
-        pytest.fail("PostgreSQL's initdb was not found: install PostgreSQL", pytrace=False)
+        raise FileNotFoundError("PostgreSQL's initdb was not found: install PostgreSQL")
     return Path(initdb).resolve().parent
 
 
