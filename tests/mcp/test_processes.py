@@ -176,12 +176,7 @@ async def test_calls_that_outlast_the_block(notes):
     assert len(notes["pid"]) == 2
 
 
-async def test_a_timeout_and_bad_answers_leave_the_connection_usable(
-    notes, mock_clock, monkeypatch
-):
-    # The clock stands still, so a malformed response must not be held.
-    monkeypatch.setattr("trio_agent.mcp._stdio.PIECES_SECONDS", 0)
-    monkeypatch.setattr("trio_agent.mcp._stdio.HELD_ERROR_SECONDS", 0)
+async def test_a_timeout_and_bad_answers_leave_the_connection_usable(notes, mock_clock):
     async with unruly(notes, timeout=5) as tools:
         mock_clock.autojump_threshold = 0
         assert (await run(tools, "say", {"id": "other", **EMPTY})).status == "timed_out"

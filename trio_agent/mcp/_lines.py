@@ -93,7 +93,10 @@ class Lines:
             self._pieces.append(rest)
             self._waiting_then.update(self._waiting)
         if is_clean and _is_malformed_response(objects[0]):
-            self._hold(_error(objects[0]["id"], "Malformed response"))
+            id = objects[0]["id"]
+            self._hold(_error(id, "Malformed response"))
+            if "jsonrpc" in objects[0]:  # Without that mark, it may be a line of the server's log.
+                return self.give_up([id])
         messages: list[types.JSONRPCMessage] = []
         for value in objects:
             message = _message(value) if "jsonrpc" in value else None
