@@ -29,7 +29,7 @@ def grep(folder, text=b"needle"):
 
 def elsewhere(path, code):
     """What another process prints, in which `db` is a plain connection."""
-    start = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], 0, isolation_level=None)"
+    start = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], timeout=0)"
     command = [sys.executable, "-IS", "-c", f"{start}\n{code}\ndb.close()", path]
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout.decode()
 
@@ -55,7 +55,7 @@ async def test_a_write_that_has_happened_is_not_reported_as_cancelled(tmp_path):
         lease = await store.acquire("chat", "r1")
 
         async def stall_until_written_and_cancel():
-            while elsewhere(path, COUNT).strip() != "1":
+            while int(elsewhere(path, COUNT)) == 0:
                 await trio.lowlevel.checkpoint()
             elsewhere(path, COUNT)  # Time for the store's thread to note that it is done.
             scope.cancel()

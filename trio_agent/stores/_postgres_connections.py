@@ -37,7 +37,10 @@ class _Connection(psycopg.Connection[Any]):
         give_up = time.monotonic() + self.timeout + 1
         try:
             waits_for = next(steps)
-            while (ready := (yield waits_for)) or time.monotonic() < give_up:
+            while True:
+                ready = yield waits_for  # psycopg 3.2 says "ready" even when it is not.
+                if time.monotonic() > give_up and not self._is_readable():
+                    break
                 waits_for = steps.send(ready)
         except StopIteration as done:
             return done.value
@@ -46,8 +49,9 @@ class _Connection(psycopg.Connection[Any]):
 
     def is_lost(self) -> bool:
         """An idle connection has something to read only if the server has said goodbye."""
-        if self.closed:
-            return True
+        return self.closed or self._is_readable()
+
+    def _is_readable(self) -> bool:
         # Unlike `selectors`, these need no file descriptor, of which there may be none left.
         if sys.platform == "win32":
             return bool(select.select([self], [], [], 0)[0])
