@@ -233,3 +233,16 @@ async def test_a_save_that_was_stopped_can_be_made_again(race):
     assert store.leases == {}
     await store.save(conversation)
     assert texts(await store.load("chat")) == ["hi", "hello"]
+
+
+async def test_saving_what_has_been_deleted_loses_nothing(autojump_clock):
+    store, conversation = MemoryStore(), await eventful()
+    await store.save(conversation)
+    before = conversation.messages
+    await store.delete(conversation.id)
+    with pytest.raises(StoreError, match="has been deleted"):
+        await store.save(conversation)
+    await assert_can_go_on(await store.load(conversation.id))
+    with pytest.raises(StoreError, match="already has"):
+        await store.save(conversation)
+    assert conversation.messages == before

@@ -65,7 +65,9 @@ def test_a_call_cannot_start_unclaimed_or_finish_twice_and_can_always_finish():
     assert [state for state in CallState if CallStep.FINISH not in table[state]] == ["done"]
     assert table[CallState.DONE] == {}
     for state in call_states.STARTED:
-        assert reachable(table, state, without=CallStep.REPEAT) <= call_states.STARTED | {CallState.DONE}
+        assert reachable(table, state, without=CallStep.REPEAT) <= call_states.STARTED | {
+            CallState.DONE
+        }
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,10 @@ class Owner:
         return self._store is not None
 
     @property
+    def has_saved(self) -> bool:
+        return self._saved > 0
+
+    @property
     def has_unsaved(self) -> bool:
         return self._store is not None and self._saved < len(self.log.records)
 
@@ -177,6 +181,7 @@ class Owner:
         """The position of the last saved `Opened` or `Closed`.
 
         It holds a random id, so a conversation that was begun anew cannot have the same record.
+        The exception is an edited copy of this one that is saved under its id: see the manual.
         """
         for position in reversed(range(self._saved)):
             if isinstance(self.log.records[position], Opened | Closed):

@@ -1,8 +1,11 @@
 """Moving a conversation from memory into a store."""
 
+from collections.abc import Sequence
+
 import trio
 
 from .._cancel import cleanup_scope
+from .._state import codec
 from .._state.answering import new_reply_id
 from ..errors import StoreError, UsageError
 from .owner import Owner
@@ -39,14 +42,9 @@ async def save(owner: Owner, store: RecordStorage) -> None:
     try:
         lease = await store.acquire(owner.id, saving.id)
         try:
-            if owner.is_stored:
-                await owner.catch_up(saving)
-            elif await store.read(owner.id, 0):
-                raise StoreError(
-                    f"the store already has a conversation with the id {owner.id!r}:"
-                    " delete that, or save a fork() with another id"
-                )
+            _check_is_ours(owner, await store.read(owner.id, 0))
             owner.belong_to(store)
+            await owner.catch_up(saving)
             if owner.has_unsaved:
                 await owner.save(lease)
         finally:
@@ -55,3 +53,17 @@ async def save(owner: Owner, store: RecordStorage) -> None:
     finally:
         owner.free()
         saving.ended.set()
+
+
+def _check_is_ours(owner: Owner, stored: Sequence[str]) -> None:
+    """Raise if catching up with what is stored would put something else in place of our log."""
+    ours = owner.log.records
+    if not stored and owner.has_saved:
+        raise StoreError(f"conversation {owner.id!r} has been deleted: save a fork() of it instead")
+    if stored and not (
+        owner.is_stored and (not ours or codec.reads_back_as(ours[0], codec.decode(stored[0])))
+    ):
+        raise StoreError(
+            f"the store already has a conversation with the id {owner.id!r}:"
+            " delete that, or save a fork() with another id"
+        )

@@ -36,13 +36,11 @@ class ThreadedLease(Lease):
         self._expires = trio.current_time() + timeout  # At the earliest.
         self._loss: str | None = None
 
-    async def take(self) -> bool:
-        self._latest_job = self._jobs.submit(Job(self._database.acquire, self._claim))
-        try:
-            return await self._latest_job.wait()
-        except BaseException:
-            self.release_soon()  # The job runs on without us, and may yet get the lease.
-            raise
+    async def take(self, *, after: Job[None] | None) -> bool:
+        """If this raises, the job runs on, and may yet get the lease. So call `release_soon`."""
+        job = Job(self._database.acquire, self._claim)
+        self._latest_job = self._jobs.submit(job, after=after)
+        return await job.wait()
 
     def lose(self, why: str) -> None:
         self._loss = self._loss or f"the lease on conversation {self._id!r} is lost: {why}"

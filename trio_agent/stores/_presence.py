@@ -11,6 +11,7 @@ import secrets
 import sqlite3
 import sys
 
+from ._database import Locked
 from ._file_locks import LockFile
 
 
@@ -32,7 +33,10 @@ class Presence:
             file = LockFile(self._path, create_with_mode=0o600)
             undo.callback(file.close)
             _share_like(database, self._path)
-            if not (file.lock("exclusive") and file.works):
+            # Someone may be looking at the file just now. SQLite's lock is no substitute for ours.
+            if not file.lock("exclusive"):
+                raise Locked(f"{self._path} is being read")
+            if not file.works:
                 connection = sqlite3.connect(
                     self._path, isolation_level=None, check_same_thread=False
                 )
@@ -74,8 +78,7 @@ def clear_away(database: str, name: str) -> None:
             os.unlink(_path(database, name))
 
 
-def all_present(database: str) -> list[str]:
-    """The names of the holders that are alive."""
+def names_with_files(database: str) -> list[str]:
+    """The holders that may be alive. One may have made its file, and have yet to lock it."""
     folder, start = os.path.split(_path(database, ""))
-    names = [file.removeprefix(start) for file in os.listdir(folder) if file.startswith(start)]
-    return [name for name in names if is_present(database, name)]
+    return [file.removeprefix(start) for file in os.listdir(folder) if file.startswith(start)]

@@ -10,7 +10,7 @@ from ..errors import StoreError
 from . import _sqlite_queries as queries
 from . import _sqlite_tables as tables
 from ._database import NOT_MIGRATED, Append, Claim, News, Read
-from ._presence import Presence, all_present, clear_away, is_present
+from ._presence import Presence, clear_away, is_present, names_with_files
 from ._sqlite_file import SQLiteFile
 from ._sqlite_queries import Row, as_json, rows_of
 
@@ -88,12 +88,20 @@ class SQLiteDatabase:
 
     def browse(self, query: Query) -> Sequence[ConversationInfo]:
         self._check_migrated()
+        # A holder that was alive when our transaction began may be gone a moment later, and one may
+        # arrive a moment before. We would take its reply for unfinished, so we look twice.
         with self._file.reading() as db:
-            # This fixes what the transaction sees. Looking for holders first, we would miss one
-            # that arrives in between, and take its reply for unfinished.
-            tables.check(db)
+            before = self._live_holders(db)
+        with self._file.reading() as db:
+            tables.check(db)  # This fixes what the transaction sees.
             released = [claim.token for claim in self._unreleased]
-            return queries.browse(db, query, all_present(self._path), released)
+            return queries.browse(db, query, [*{*before, *self._live_holders(db)}], released)
+
+    def _live_holders(self, db: sqlite3.Connection) -> list[str]:
+        """We test only the files that a row names. Our test would keep a new one from its lock."""
+        is_named = "SELECT 1 FROM trio_agent_conversations WHERE holder = ? LIMIT 1"
+        names = (n for n in names_with_files(self._path) if db.execute(is_named, [n]).fetchall())
+        return [name for name in names if is_present(self._path, name)]
 
     def read(self, reads: list[Read]) -> Sequence[Sequence[str] | StoreError | None]:
         with self._file.reading() as db:

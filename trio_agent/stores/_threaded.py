@@ -46,6 +46,8 @@ class ThreadedStore(Store):
         self._cache = Cache(cache_bytes)
         self._jobs: Jobs | None = None
         self._leases: dict[str, ThreadedLease] = {}
+        # The releases that undo cancelled acquires. A new try for that id must not overtake one.
+        self._given_up: dict[str, Job[None]] = {}
         self._has_leases = trio.lowlevel.ParkingLot()
         self._poller_scope = trio.CancelScope()
 
@@ -149,7 +151,15 @@ class ThreadedStore(Store):
             self._lease_timeout,
             on_release=lambda token: self._leases.pop(token, None),
         )
-        if not await lease.take():
+        try:
+            is_ours = await lease.take(after=self._given_up.pop(conversation_id, None))
+        except BaseException:
+            while self._given_up and next(iter(self._given_up.values())).done.is_set():
+                del self._given_up[next(iter(self._given_up))]
+            if release := lease.release_soon():
+                self._given_up[conversation_id] = release
+            raise
+        if not is_ours:
             raise _busy(conversation_id)
         self._leases[lease.token] = lease
         self._has_leases.unpark_all()
