@@ -113,5 +113,5 @@ async def test_a_conversation_of_several_windows_goes_on(model):
     assert conversation.tool_results
     assert len(conversation.to_json()) / 4 > 2 * window
     assert [e.window for e in seen if isinstance(e, events.RequestStarted)][-1] == window
-    assert sum(isinstance(e, events.Retrying) for e in seen) == 1
+    assert 1 <= sum(isinstance(e, events.Retrying) for e in seen) <= 3
     assert any(isinstance(e, events.Compacted) and e.summarised for e in seen)

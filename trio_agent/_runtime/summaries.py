@@ -1,6 +1,7 @@
 """Having a model summarise the oldest part of a conversation."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -120,10 +121,12 @@ def _question(
     room = min(filter(None, (longest, window and 2 * window)), default=None)
     transcript = _transcript(entries, room and max(room - size(_INSTRUCTIONS + task), room // 4))
     prompt = f"<transcript>\n{transcript}\n</transcript>\n\n{task}"
+    # Much more than `length` would only be clipped, after the wait for it.
+    most = min(tokens_in(length * 3 // 2), room // 8 + 1 if room else sys.maxsize)
     request = Request(
         messages=(Message("user", (TextPart(prompt),)),),
         instructions=_INSTRUCTIONS,
-        max_output_tokens=min(room // 8 + 1 if room else _MOST_OUTPUT_TOKENS, _MOST_OUTPUT_TOKENS),
+        max_output_tokens=min(most, _MOST_OUTPUT_TOKENS),
     )
     total = size(_INSTRUCTIONS + prompt)
     return Question(model, request, total, tokens_in(total), None, is_first=False)
