@@ -42,6 +42,8 @@ def group(name: str) -> tuple[str, ...]:
 
 
 def run_pytest(session: nox.Session, *arguments: str) -> None:
+    # Many tests start Python. Without bytecode, each would compile trio and httpx anew.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     # The default mode puts the checkout first on sys.path, where it hides the installed package.
     session.run("pytest", "--import-mode=append", *arguments)
 
@@ -81,7 +83,9 @@ def tests(session: nox.Session) -> None:
 def bare(session: nox.Session) -> None:
     """Test the installed package without extras."""
     session.install(".", *group("test"))
-    run_pytest(session, *IN_PARALLEL, *session.posargs)
+    # These take long, and no extra has any part in them, so `tests` has tried the very same.
+    sweeps = ("tests/races", "tests/test_ctrl_c.py", "tests/testing/simulation")
+    run_pytest(session, *IN_PARALLEL, *(f"--ignore={path}" for path in sweeps), *session.posargs)
 
 
 @nox.session(python=PYTHONS[0])

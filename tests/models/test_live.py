@@ -10,7 +10,7 @@ import httpx
 import pytest
 import trio
 
-from trio_agent import Agent, Compaction, Conversation, Limits, events
+from trio_agent import Agent, Compaction, Conversation, Limits, errors, events
 from trio_agent.models import Anthropic, OpenAIChat, OpenAIResponses
 
 URL = os.environ.get("TRIO_AGENT_LIVE_URL", "")
@@ -113,5 +113,7 @@ async def test_a_conversation_of_several_windows_goes_on(model):
     assert conversation.tool_results
     assert len(conversation.to_json()) / 4 > 2 * window
     assert [e.window for e in seen if isinstance(e, events.RequestStarted)][-1] == window
-    assert 1 <= sum(isinstance(e, events.Retrying) for e in seen) <= 3
+    failures = [e.error for e in seen if isinstance(e, events.Retrying)]
+    print(failures)
+    assert sum(isinstance(error, errors.ContextOverflow) for error in failures) == 1
     assert any(isinstance(e, events.Compacted) and e.summarised for e in seen)
