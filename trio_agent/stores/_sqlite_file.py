@@ -71,6 +71,8 @@ class SQLiteFile:
         with contextlib.suppress(OSError):
             self._database.lock("exclusive", *_OUR_TURN)
             self._database.lock("free", *_DATABASE_IS_OPEN)
+            if self._index is not None:  # Newer versions of SQLite look at this lock too.
+                self._index.lock("free", *_INDEX_IS_OPEN)
         self._connection.close()
         if self._index is not None:
             self._index.close()

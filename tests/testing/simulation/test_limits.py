@@ -78,7 +78,8 @@ def test_what_is_out_of_reach_is_refused_by_name_even_if_the_error_is_caught(nam
 
 @pytest.mark.parametrize("owner", ["", "Connection", "AsyncConnection"])
 def test_psycopg_is_refused(owner, listener):
-    psycopg = pytest.importorskip("psycopg")
+    # Older versions make an asyncio loop before they connect, and it is that which is refused.
+    psycopg = pytest.importorskip("psycopg", "3.3" if owner == "AsyncConnection" else None)
     connect = getattr(psycopg, owner, psycopg).connect
 
     async def scenario(race):
