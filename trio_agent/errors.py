@@ -9,6 +9,7 @@ __all__ = [
     "ConversationBusy",
     "FormatError",
     "InvalidAnswers",
+    "InvalidCursor",
     "InvalidOutput",
     "LimitExceeded",
     "ModelError",
@@ -46,6 +47,13 @@ class ConversationBusy(AgentError):
 
 class InvalidAnswers(AgentError):
     """The answers do not fit what the conversation is waiting for. Nothing was changed."""
+
+
+class InvalidCursor(AgentError):
+    """A follower cannot go on from its cursor, and has to begin again without one.
+
+    The cursor is damaged or from another conversation, or the conversation has been deleted since.
+    """
 
 
 class InvalidOutput(AgentError):

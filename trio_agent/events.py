@@ -5,8 +5,8 @@ from typing import Any
 import attrs
 
 from ._data.answers import Pending
-from ._data.messages import EndReason, ToolCall, ToolResult
-from ._data.usage import Usage
+from ._data.messages import EndReason, Message, ToolCall, ToolResult
+from ._data.usage import NO_USAGE, Usage
 from .errors import ModelError
 
 __all__ = [
@@ -15,12 +15,14 @@ __all__ = [
     "Compacted",
     "Event",
     "ExecutionRequired",
+    "Prompted",
     "ReasoningDelta",
     "ReplyEnded",
     "ReplyStarted",
     "RequestStarted",
     "ResponseVoided",
     "Retrying",
+    "Rewound",
     "Steered",
     "SubagentEvent",
     "TextDelta",
@@ -40,9 +42,15 @@ def _detail(default: object = None) -> Any:
 
 @attrs.frozen
 class Event:
-    """The base of all events. `reply_id` is the `Reply.id` of the reply it belongs to."""
+    """The base of all events.
+
+    Attributes:
+        reply_id: The `Reply.id` of the reply that it belongs to.
+        cursor: If it comes from `Conversation.follow`, what to pass as `after` to go on from it.
+    """
 
     reply_id: str = attrs.field(kw_only=True, repr=False)
+    cursor: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
 
 @attrs.frozen
@@ -50,6 +58,20 @@ class ReplyStarted(Event):
     """The reply has the conversation to itself, and begins or resumes."""
 
     conversation_id: str
+
+
+@attrs.frozen
+class Rewound(Event):
+    """This message and all after it have left the conversation. Only followers get this."""
+
+    message_id: str
+
+
+@attrs.frozen
+class Prompted(Event):
+    """A message from the user has joined the conversation. Only followers get this."""
+
+    message: Message
 
 
 @attrs.frozen
@@ -192,9 +214,10 @@ class ToolFinished(Event):
 
 @attrs.frozen
 class Steered(Event):
-    """A message from `Reply.steer` has joined the conversation."""
+    """A message from `Reply.steer` has joined the conversation, under `message_id`."""
 
     text: str
+    message_id: str | None = _detail()
 
 
 @attrs.frozen
@@ -221,7 +244,17 @@ class SubagentEvent(Event):
 
 @attrs.frozen
 class ReplyEnded(Event):
-    """The last event. The conversation is stored and free. `error` is that of `ReplyResult`."""
+    """The last event. The conversation is stored and free.
+
+    Attributes:
+        reason, error, finish_reason, usage, pending: As in `ReplyResult`. A follower's `error` is
+            of the same class from `trio_agent.errors`, but lacks the original's message.
+        unfinished: Whether its worker died or was drained, so that `Continue()` can take it up.
+    """
 
     reason: EndReason
     error: Exception | None = _detail()
+    finish_reason: str | None = _detail()
+    usage: Usage = _detail(NO_USAGE)
+    pending: tuple[Pending, ...] = _detail(())
+    unfinished: bool = _detail(False)

@@ -236,3 +236,4 @@ class EndReason(enum.StrEnum):
     PARKED = "parked"
     LIMIT_EXCEEDED = "limit_exceeded"
     FAILED = "failed"
+    WORKER_LOST = "worker_lost"  # Only followers are told this.

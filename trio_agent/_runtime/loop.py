@@ -255,15 +255,24 @@ class Loop:
         self.result = result = self._make_result()
         self._owner.free()
         if announce:
-            self.events.publish(
-                events.ReplyEnded(result.reason, error=result.error, reply_id=self.id)
-            )
+            self.events.publish(self._last_event(result))
         if self.stop.error is not result.error:  # An observer of ReplyEnded has raised.
             self.result = attrs.evolve(result, error=self.stop.error)
         self.events.close()
         self._under_way_or_ended.set()
         self._ended.set()
         attach_to_its_error(self.result)
+
+    def _last_event(self, result: ReplyResult[Any]) -> events.ReplyEnded:
+        return events.ReplyEnded(
+            result.reason,
+            error=result.error,
+            finish_reason=result.finish_reason,
+            usage=result.usage,
+            pending=result.pending,
+            unfinished=self.has_opened and self._owner.log.latest.is_unfinished,
+            reply_id=self.id,
+        )
 
     def _make_result(self) -> ReplyResult[Any]:
         reason, recorder = self._lifecycle.reason, self._recorder

@@ -156,8 +156,9 @@ class Recorder:
         self.log.append(Said(Message("user", (TextPart(text),))))
 
     def add_steering(self, text: str) -> None:
+        message_id = self.log.next_message_id("user")
         self.add_user_text(text)
-        self.publish(events.Steered(text, reply_id=self.reply_id))
+        self.publish(events.Steered(text, message_id=message_id, reply_id=self.reply_id))
 
     def add_attempt(self, report: events.UsageReported, response: Message | None) -> None:
         """`response` is None if there is none yet, as when another attempt or a review follows."""
