@@ -24,9 +24,16 @@ from trio_agent.testing import ScriptedModel, Turn
 EFFECTS = os.open("effects", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
+def is_over():
+    return os.path.exists("finish")
+
+
 async def work(context: ToolContext) -> str:
     os.write(EFFECTS, f"{context.deps} {context.call.id} {context.key}\n".encode())
     await trio.sleep(0.3)
+    # In a conversation such as "7-look0", that call is sure to be running when its worker goes.
+    while context.deps.endswith(f"-{context.call.id}") and not is_over():  # noqa: ASYNC110
+        await trio.sleep(0.3)
     return "done"
 
 
@@ -36,8 +43,8 @@ class Model:
     async def stream(self, request, emit):
         n = sum(m.role == "assistant" and not m.incomplete for m in request.messages)
         calls = [ToolCall(f"look{n}", "look"), ToolCall(f"pay{n}", "pay")]
-        is_over = os.path.exists("finish")  # noqa: ASYNC240
-        turn = Turn(text="All done.") if is_over else Turn(text="Working.", calls=calls, delay=0.3)
+        working = Turn(text="Working.", calls=calls, delay=0.3)
+        turn = Turn(text="All done.") if is_over() else working
         await ScriptedModel([turn]).stream(request, emit)
 
 
