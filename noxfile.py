@@ -113,7 +113,7 @@ def races(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def integration(session: nox.Session) -> None:
-    """Test real workers and MCP servers. Needs npm, and PostgreSQL installed but not running."""
+    """Test real workers, MCP servers and a browser. Needs npm, Chromium and PostgreSQL."""
     servers = Path(session.create_tmp()).resolve() / "mcp-servers"
     session.env["TRIO_AGENT_INTEGRATION"] = "1"
     session.env["TRIO_AGENT_MCP_SERVERS"] = str(servers)
