@@ -20,7 +20,7 @@ from .support import Rig
 
 PINNED = Path(__file__).with_name("api.txt")
 DOCS = Path(__file__).parents[1] / "docs"
-MODULES = ["", "asgi", "errors", "events", "mcp", "models", "otel", "prices"]
+MODULES = ["", "aio", "asgi", "errors", "events", "mcp", "models", "otel", "prices"]
 MODULES += ["stores", "testing", "tools"]
 EXTRAS = {"mcp": "mcp", "otel": "opentelemetry", "prices": "genai_prices"}
 MADE_BY_US = ("Reply", "Race", "Tool", "RaceFound")  # Their constructors are not public.

@@ -1,0 +1,338 @@
+"""Calling into trio, and keeping its blocks open."""
+
+import asyncio
+import contextlib
+import contextvars
+import gc
+import weakref
+
+import anyio
+import httpx
+import pytest
+import sniffio
+import trio
+
+from trio_agent import Agent, ConversationBusy, ModelError, Runner, events
+from trio_agent.aio import Bridge, in_asyncio
+from trio_agent.errors import UsageError
+from trio_agent.stores import SQLiteStore
+from trio_agent.testing import ScriptedModel, Turn
+
+from ..support import Rig, call, statuses
+from .support import Case, Hanging, bridged, cancel, forever, run, turns
+
+who = contextvars.ContextVar("who")
+
+
+@bridged
+async def test_run_passes_arguments_results_and_errors(bridge, loop_name):
+    agent = Agent(ScriptedModel([Turn(text="Hello"), Turn(error=ModelError("down"))]))
+    assert (await bridge.run(agent.run, prompt="hi")).text == "Hello"
+    with pytest.raises(ModelError, match="down"):
+        await bridge.run(agent.run, "hi")
+
+
+@bridged
+async def test_the_error_of_a_streamed_reply_comes_once_after_its_events(bridge):
+    rig = Rig(Turn(text="Half", error=ModelError("down")))
+    read = []
+    async with bridge.enter(rig.agent.reply("hi")) as reply:
+        with pytest.raises(ModelError, match="down"):
+            async for event in bridge.iterate(reply):
+                read.append(event)
+    assert read == rig.seen
+
+
+@bridged
+async def test_the_controls_of_a_reply(bridge):
+    calls = [call("a", seconds=1000), call("b")]
+    rig = Rig(Turn(calls=calls), Turn(calls=[call("c")]), Turn(text="Never"))
+    async with bridge.enter(rig.agent.reply("hi")) as reply:
+        async for event in bridge.iterate(reply):
+            await turns(isinstance(event, events.ToolStarted))  # So that trio is not in a step.
+            match event:
+                case events.ToolStarted() if event.call.id == "a":
+                    assert reply.steer("Hurry")
+                    reply.interrupt_call("a")
+                case events.ToolFinished() if event.call.id == "c":
+                    reply.stop_after_round()
+    assert rig.finished == ["b", "c"]
+    assert "Steered" in rig.seen.names
+    assert (reply.result.reason, len(rig.model.requests)) == ("interrupted", 2)
+
+
+@bridged
+async def test_a_timeout_inside_the_block_leaves_the_reply_running(bridge, loop_name):
+    go_on = asyncio.Event()
+
+    async def work():
+        await go_on.wait()
+
+    case = Case(work)
+    async with bridge.enter(case.reply()) as reply:
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as timeout:
+                async for event in bridge.iterate(reply):
+                    if isinstance(event, events.ToolStarted):
+                        timeout.reschedule(0)
+        go_on.set()
+        assert (await bridge.run(reply.wait)).reason == "completed"
+
+
+@bridged
+async def test_a_cancel_scope_of_anyio_stops_a_reply(bridge):
+    case = Hanging()
+    async with anyio.create_task_group() as group:
+        group.start_soon(bridge.run, case.agent.run, "go", case.conversation)
+        await case.running.wait()
+        group.cancel_scope.cancel()
+    assert case.is_clean
+    assert case.result.status == "interrupted"
+
+
+@bridged
+async def test_a_store_and_a_runner_stay_open(bridge, loop_name, tmp_path):
+    async with bridge.enter(SQLiteStore(tmp_path / "db")) as store:
+        case = Hanging(conversation=await bridge.run(store.load, "chat"))
+        async with bridge.enter(Runner()) as runner:
+            reply = await asyncio.create_task(bridge.run(runner.start, case.reply()))
+            await case.running.wait()
+            with pytest.raises(ConversationBusy):
+                async with bridge.enter(case.reply()):
+                    pass
+        assert case.is_clean
+        assert [event async for event in bridge.iterate(reply)][-1].unfinished
+        assert [info.state for info in await bridge.run(store.browse)] == ["unfinished"]
+
+
+@pytest.mark.parametrize("hops", [0, 4])
+@bridged
+async def test_a_store_waits_for_the_replies_that_are_being_stopped(bridge, hops, tmp_path):
+    async def request():
+        try:
+            await forever()
+        finally:
+            await turns(hops)
+            await cancel(task)
+
+    async with bridge.enter(SQLiteStore(tmp_path / "db")) as store:
+        case = Hanging(conversation=await bridge.run(store.load, "chat"))
+        task, outer = case.start(bridge), asyncio.create_task(request())
+        await case.running.wait()
+        outer.cancel()  # As uvicorn does, which does not wait either.
+    await asyncio.wait([outer])
+    async with bridge.enter(SQLiteStore(tmp_path / "db")) as store:
+        conversation = await bridge.run(store.load, "chat")
+    assert statuses(conversation) == ["interrupted"]
+    assert conversation.reply_id is None
+
+
+@bridged
+async def test_a_block_sees_the_error_of_its_body(bridge):
+    @contextlib.asynccontextmanager
+    async def block():
+        try:
+            yield
+        except KeyError:
+            pass
+        except IndexError as error:
+            raise OSError from error
+
+    async with bridge.enter(block()):
+        raise KeyError
+    for raised, seen in [(IndexError, OSError), (ValueError, ValueError)]:
+        with pytest.raises(seen):
+            async with bridge.enter(block()):
+                raise raised
+
+
+@bridged
+async def test_a_block_that_fails_while_open_is_logged_and_raised(bridge, caplog):
+    async def fail():
+        raise OSError
+
+    with pytest.raises(ExceptionGroup):
+        async with bridge.enter(trio.open_nursery()) as nursery:
+            nursery.start_soon(fail)
+            while not caplog.records:
+                await turns(1)
+    assert caplog.messages == ["A block failed while it was open"]
+
+
+@bridged
+async def test_a_cancellation_outranks_an_error_and_keeps_its_message(bridge, caplog):
+    async def fail_in_cleanup():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise OSError("lost")
+
+    task = asyncio.create_task(bridge.run(fail_in_cleanup))
+    await turns(1)
+    task.cancel("why")
+    with pytest.raises(asyncio.CancelledError, match="why"):
+        await task
+    assert "OSError: lost" in caplog.text
+
+
+@bridged
+async def test_a_block_in_an_async_generator_that_is_closed(bridge):
+    async def relay():
+        async with bridge.enter(case.reply()) as reply:
+            async for event in bridge.iterate(reply):
+                yield event
+
+    case = Hanging()
+    async with contextlib.aclosing(relay()) as stream:
+        await anext(stream)
+        await case.running.wait()
+    assert case.is_clean
+
+
+@bridged
+async def test_any_iterator_of_trio_can_be_read_by_several_tasks(bridge):
+    async def count():
+        for number in range(6):
+            await trio.lowlevel.checkpoint()
+            yield number
+
+    async def read():
+        return [number async for number in bridge.iterate(numbers)]
+
+    numbers = count()
+    first, second = await asyncio.gather(read(), read())
+    assert sorted(first + second) == [0, 1, 2, 3, 4, 5]
+
+
+@bridged
+async def test_nothing_is_kept_of_a_reply(bridge):
+    async with bridge.enter(Rig(Turn(text="Hi")).agent.reply("hi")) as reply:
+        assert [event async for event in bridge.iterate(reply)]
+    reference = weakref.ref(reply)
+    del reply
+    await turns(2)
+    gc.collect()
+    assert reference() is None
+
+
+@bridged
+async def test_context_variables_cross_in_both_directions(bridge):
+    async def work():
+        seen = who.get()
+        who.set("the tool")
+        await turns(1)
+        return [seen, await bridge.run(in_trio)]
+
+    async def in_trio():
+        return who.get()
+
+    who.set("the caller")
+    case = Case(work)
+    async with bridge.enter(case.reply()) as reply:
+        async for _ in bridge.iterate(reply):
+            assert who.get() == "the caller"
+    assert case.result.output.replace(" ", "") == '["thecaller","thetool"]'
+
+
+@bridged
+async def test_each_side_is_taken_for_what_it_is(bridge, loop_name):
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi")
+        writer.close()
+
+    async def probe():
+        first = sniffio.current_async_library(), trio.lowlevel.in_trio_task()
+        with anyio.fail_after(30):
+            async with httpx.AsyncClient(verify=False) as client:
+                assert (await client.get(url)).text == "hi"
+        assert first == (sniffio.current_async_library(), trio.lowlevel.in_trio_task())
+        return first
+
+    async def one():
+        yield
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        assert await bridge.run(probe) == ("trio", True)
+        assert await bridge.run(in_asyncio(probe)) == ("asyncio", False)
+        async for _ in bridge.iterate(one()):
+            assert await probe() == ("asyncio", False)
+
+
+def test_leaving_the_bridge_stops_what_still_runs(loop_name):
+    async def main():
+        first, second = Hanging(), Hanging()
+        async with Bridge() as bridge:
+            running = first.start(bridge)
+            await bridge.enter(second.reply()).__aenter__()
+            reading = asyncio.ensure_future(anext(bridge.iterate(trio.open_memory_channel(0)[1])))
+            await first.running.wait()
+            await second.running.wait()
+        assert first.is_clean
+        assert second.is_clean
+        for task in (running, reading):
+            with pytest.raises(UsageError, match="Bridge was closed"):
+                await task
+        with pytest.raises(UsageError, match="not open"):
+            await bridge.run(trio.sleep, 0)
+
+    run(main, loop_name)
+
+
+def test_a_store_that_was_left_open_closes_after_its_replies(tmp_path):
+    async def main():
+        async with Bridge() as bridge:
+            store = await bridge.enter(SQLiteStore(tmp_path / "db")).__aenter__()
+            case = Hanging(conversation=await bridge.run(store.load, "chat"))
+            await bridge.enter(case.reply()).__aenter__()
+            await case.running.wait()
+        async with Bridge() as bridge, bridge.enter(SQLiteStore(tmp_path / "db")) as store:
+            assert statuses(await bridge.run(store.load, "chat")) == ["interrupted"]
+
+    run(main)
+
+
+def test_bridges_overlap_in_any_order(loop_name):
+    async def use(delay):
+        await turns(delay)
+        async with Bridge() as bridge:
+            await bridge.run(trio.sleep, 0)
+            return await bridge.run(trio.to_thread.run_sync, int, delay)
+
+    async def main():
+        for delay in range(20):
+            assert await asyncio.gather(use(0), use(delay)) == [0, delay]
+        bridge = await Bridge().__aenter__()
+        leaving = asyncio.create_task(bridge.__aexit__(None, None, None))
+        while not leaving.done():  # One of these finds trio in the middle of ending.
+            await use(1)
+
+    run(main, loop_name)
+
+
+MISTAKES = {
+    "takes a function and its arguments": lambda b, agent: b.run(agent.run("hi")),
+    "give a block to enter": lambda b, agent: b.run(agent.reply, "hi"),
+    "takes an async context manager": lambda b, agent: b.enter(agent.run("hi")),
+    "takes an async iterator": lambda b, agent: b.iterate(agent.reply("hi")),
+    "takes a response": lambda b, agent: b.respond(agent.reply("hi")),
+    "needs trio": lambda b, agent: agent.run("hi"),
+    "open already": lambda b, agent: b.__aenter__(),
+    "is for asyncio tasks": lambda b, agent: b.run(b.run, agent.run, "hi"),
+    "another asyncio loop": lambda b, agent: asyncio.to_thread(asyncio.run, b.run(agent.run, "hi")),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+@bridged
+async def test_mistakes_are_named(bridge, message):
+    with pytest.raises(UsageError, match=message):
+        await MISTAKES[message](bridge, Agent(ScriptedModel([])))
+
+
+async def test_a_bridge_is_refused_under_trio():
+    with pytest.raises(UsageError, match="is for asyncio tasks"):
+        await Bridge().__aenter__()
+    with pytest.raises(UsageError, match="trio already runs"):
+        asyncio.run(Bridge().__aenter__())
