@@ -3,6 +3,9 @@
 import argparse
 import os
 import sys
+from typing import Any
+
+import attrs
 
 from ... import models
 
@@ -13,6 +16,25 @@ PROTOCOLS: dict[str, type[Model]] = {
     "responses": models.OpenAIResponses,
     "anthropic": models.Anthropic,
 }
+
+
+@attrs.frozen
+class McpServer:
+    """An `--mcp` flag, and the `--mcp-header` flags that follow it."""
+
+    address: str
+    headers: list[str] = attrs.field(factory=list, repr=False)
+
+    @property
+    def is_url(self) -> bool:
+        return self.address.startswith(("http://", "https://"))
+
+
+class _AddHeader(argparse.Action):
+    def __call__(self, parser: object, arguments: Any, value: Any, flag: object = None) -> None:
+        if not (arguments.mcp and arguments.mcp[-1].is_url):
+            raise argparse.ArgumentError(self, "it has to follow the --mcp URL that it is for")
+        arguments.mcp[-1].headers.append(value)
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -43,10 +65,17 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     add("--shell", action="store_true", help="let the model run the commands that you approve")
     add(
         "--mcp",
+        type=McpServer,
         action="append",
         default=[],
         metavar="SERVER",
         help="an MCP server's command line or URL; repeatable",
+    )
+    add(
+        "--mcp-header",
+        action=_AddHeader,
+        metavar="'NAME: VALUE'",
+        help="a header for the --mcp URL before it; ${VARIABLE} is filled in; repeatable",
     )
     add("--conversation", metavar="NAME", help="resume this conversation, or begin it")
     add("--db", metavar="FILE", help="the database (default: ~/.local/share/trio-agent/chats.db)")

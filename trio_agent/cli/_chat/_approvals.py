@@ -1,11 +1,14 @@
 """Asking the user about the calls of a parked reply."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ... import Answers, Approve, Deny, Pending, PendingKind, Provide
 from ._escaping import in_full
-from ._keyboard import Keyboard
 from ._screen import Screen
+
+if TYPE_CHECKING:
+    from ._keyboard import Keyboard
 
 _CHOICES: dict[str, Approve | Deny] = {
     "yes": Approve(),
@@ -14,7 +17,7 @@ _CHOICES: dict[str, Approve | Deny] = {
 }
 
 
-async def answer(calls: Sequence[Pending], screen: Screen, keyboard: Keyboard | None) -> Answers:
+async def answer(calls: Sequence[Pending], screen: Screen, keyboard: "Keyboard | None") -> Answers:
     """Raises `EOFError` if there is nobody to ask."""
     answers: dict[str, Approve | Deny | Provide] = {}
     always = set()
@@ -32,12 +35,12 @@ async def answer(calls: Sequence[Pending], screen: Screen, keyboard: Keyboard | 
     return Answers(answers)
 
 
-async def _ask(pending: Pending, screen: Screen, keyboard: Keyboard) -> Approve | Deny:
+async def _ask(pending: Pending, screen: Screen, keyboard: "Keyboard") -> Approve | Deny:
     screen.line(f"{pending.rule} wants to run with:", "bold magenta")
     screen.line(in_full(pending.call.arguments))
     question = f"Allow? [y]es, [n]o, [a]lways allow {pending.rule} in this conversation: "
     while True:
-        typed = (await keyboard.ask(question, fresh=True)).lower()
+        typed = (await keyboard.answer(question)).lower()
         for word, choice in _CHOICES.items():
             if typed in (word, word[0]):
                 return choice

@@ -1,56 +1,138 @@
-"""Lines from the terminal. The wait can be cancelled, which `input()` in a thread cannot."""
+"""What the user types, as seen from trio: a wait that can be cancelled, which `input()` is not."""
 
-import errno
+import contextlib
 import os
-import sys
-import termios
+import signal
+from collections.abc import AsyncIterator
 
 import trio
+from prompt_toolkit.document import Document
 
-from ._screen import Screen
+from ..._cancel import ServiceNursery
+from ._editor import Editor, Signalled
+from ._history import PrivateHistory
+from ._keys import KeyQueue
+from ._modes import Mode, Modes
+from ._screen import Screen, in_foreground
+
+# Seconds without a key before a question is shown, and the same after a key has come.
+_QUIET, _QUIET_AFTER_TYPING = 0.15, 1.0
 
 
 class Keyboard:
-    """Reads the terminal, and owns whether its input has ended."""
+    """Owns the terminal's input: its modes, the keys typed ahead, and the two editors."""
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
-        self._ended = False
+        self._modes = Modes(screen)
+        self._keys = KeyQueue()
+        self._prompts = Editor(screen, self._keys, PrivateHistory(screen))
+        self._answers = Editor(screen, self._keys, None)
+        self._reading = trio.Lock()  # Held by whoever may read keys.
+        self._listening = trio.CancelScope()
+        self._editing = False
 
-    async def ask(self, prompt: str, *, fresh: bool = False) -> str:
-        """A line, or the lines of a paste. Raises `EOFError` on Ctrl-D.
+    def silenced(self) -> contextlib.AbstractContextManager[None]:
+        """Keys are not echoed, and are left for the shell to read."""
+        return self._modes.hold(Mode.SILENT)
 
-        With `fresh`, what was typed before the question cannot answer it.
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        """Keep what is typed between prompts for the next one.
+
+        The terminal's own queue is short. If a paste filled it, Ctrl-C would be stuck behind.
         """
-        if fresh:
-            termios.tcflush(0, termios.TCIFLUSH)
-        self._screen.end_line()
-        self._screen.write(prompt, "bold")
-        typed = b""
-        while not (self._ended or typed.endswith(b"\n")):
-            await trio.lowlevel.wait_readable(0)
-            typed += self._read_what_is_there()
-        if not typed:
-            raise EOFError
-        text = typed.decode(sys.stdin.encoding, "replace")
-        self._screen.echoed(text)
-        return text.strip()
+        with self._modes.hold(Mode.LISTENING):
+            async with ServiceNursery() as nursery:
+                nursery.start_soon(self._listen)
+                try:
+                    yield
+                finally:
+                    nursery.cancel_scope.cancel()
 
-    def _read_what_is_there(self) -> bytes:
-        # Ctrl-C empties the terminal's queue, so even a readable one may block. The mode is shared
-        # with the shell and with our own output, and so is changed only for a moment.
-        typed = b""
-        os.set_blocking(0, False)
+    async def prompt(self) -> str:
+        """Raises `EOFError` on Ctrl-D."""
+        async with self._turn():
+            return await self._edit(self._prompts, "> ")
+
+    async def answer(self, question: str) -> str:
+        """A line that was typed after `question` appeared. A paste gives an empty one."""
+        async with self._turn():
+            # Someone who is in the middle of "okay" must not have its last letter taken for a yes.
+            await trio.sleep(_QUIET)
+            while in_foreground(0) and self._keys.discard():  # noqa: ASYNC110
+                await trio.sleep(_QUIET_AFTER_TYPING)
+            return (await self._edit(self._answers, question)).strip()
+
+    def note_ctrl_c(self) -> None:
+        """Drop what has been typed ahead, as a terminal does. An editor drops its own line."""
+        if not self._editing and in_foreground(0):
+            self._keys.discard()
+
+    async def _listen(self) -> None:
+        while not self._keys.closed:
+            async with self._reading:
+                with trio.CancelScope() as self._listening:
+                    # Someone may have asked for a turn while we were taking the lock.
+                    while not (self._reading.statistics().tasks_waiting or self._keys.closed):
+                        await trio.lowlevel.wait_readable(0)
+                        await _until_in_foreground()
+                        self._keys.collect()
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        self._listening.cancel()
+        async with self._reading:
+            with self._modes.hold(Mode.LISTENING):
+                yield
+
+    async def _edit(self, editor: Editor, label: str) -> str:
+        self._editing = True
         try:
-            while more := os.read(0, 65536):
-                typed += more
-            self._ended = True
-        except BlockingIOError:
-            pass
-        except OSError as error:
-            if error.errno != errno.EIO:  # The terminal has hung up.
-                raise
-            self._ended = True
+            return await self._edit_until_entered(editor, label)
         finally:
-            os.set_blocking(0, True)
-        return typed
+            self._editing = False
+
+    async def _edit_until_entered(self, editor: Editor, label: str) -> str:
+        draft = Document()
+        while True:
+            await _until_in_foreground()
+            with self._screen.lent(), self._modes.hold(Mode.EDITING):
+                result = await self._in_thread(editor, label, draft)
+            if not isinstance(result, Signalled):
+                return result
+            if result.number == signal.SIGINT:
+                signal.raise_signal(signal.SIGINT)  # `Signals` knows what Ctrl-C is to cancel.
+                await trio.sleep_forever()
+            os.killpg(0, result.number)  # The whole job, as the terminal would.
+            draft = result.draft
+
+    async def _in_thread(self, editor: Editor, label: str, draft: Document) -> str | Signalled:
+        """On a cancel the editor is told to stop, and we wait until it has tidied the screen."""
+        stop, tell = os.pipe()
+
+        async def close_when_cancelled() -> None:
+            try:
+                await trio.sleep_forever()
+            finally:
+                os.close(tell)
+
+        try:
+            async with ServiceNursery() as nursery:
+                nursery.start_soon(close_when_cancelled)
+                try:
+                    return await trio.to_thread.run_sync(editor.read, label, draft, stop)
+                finally:
+                    nursery.cancel_scope.cancel()
+        except EOFError:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            raise
+        finally:
+            os.close(stop)
+
+
+async def _until_in_foreground() -> None:
+    """After Ctrl-Z and `bg` the keys are the shell's. No signal is sure to tell us of `fg`."""
+    await trio.lowlevel.checkpoint()
+    while not in_foreground(0):  # noqa: ASYNC110
+        await trio.sleep(0.1)

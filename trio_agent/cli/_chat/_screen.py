@@ -1,30 +1,62 @@
 """The only way to stdout and stderr. Whatever passes is made harmless."""
 
 import contextlib
+import io
 import os
+import textwrap
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.text import Text
 
 from ... import AgentError
 from ._escaping import harmless
 
+_ERASE_ROW, _UP = "\r\x1b[2K", "\x1b[A"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+
+
+def in_foreground(fd: int) -> bool:
+    """Whether the terminal is ours to use, which it is not after Ctrl-Z and `bg`."""
+    try:
+        return os.tcgetpgrp(fd) == os.getpgrp()
+    except OSError:  # It has no job control.
+        return True
+
 
 class Screen:
-    """Owns the output streams, their lock, and whether a line is unfinished.
+    """Owns the output streams, their lock, whether a line is unfinished, and the live rows.
 
-    Answers go to stdout, and all else to stderr.
+    Answers go to stdout, and all else to stderr. What has been written is never touched again,
+    except for the *live rows* at the bottom, which show what is still changing. They always fit on
+    the screen, so none of them gets into the scrollback.
     """
 
     def __init__(self, stdout: TextIO, stderr: TextIO) -> None:
         self._stdout = stdout
-        self._console = Console(file=stderr)
+        self.terminal = stderr
+        # The console only styles text. It would flush a file even then, which fails on a hang-up.
+        colours = Console(file=stderr).is_terminal
+        self.console = Console(file=io.StringIO(), force_terminal=colours, markup=False)
         self._lock = threading.RLock()  # Stray output comes from a thread.
         self._mid_line = False
+        self._live: list[str] = []
+        self._held: list[str] | None = None  # Output that waits while the editor has the screen.
         self.is_terminal = stderr.isatty()
+        self.is_dumb = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
         self.streams_answers = self.is_terminal and stdout.isatty()
+        self.is_rich = self.streams_answers and not self.is_dumb  # Markdown and live rows.
+
+    @property
+    def size(self) -> os.terminal_size:
+        try:
+            columns, lines = os.get_terminal_size(self.terminal.fileno())
+        except OSError:
+            columns = lines = 0
+        return os.terminal_size((columns or 80, lines or 24))
 
     def answer(self, text: str) -> None:
         try:
@@ -35,25 +67,101 @@ class Screen:
             raise AgentError(f"cannot write to stdout: {error}") from error
 
     def write(self, text: str, style: str | None = None) -> None:
-        if not (text := harmless(text)):
-            return
-        # A terminal that has hung up must not keep the reply from closing.
-        with self._lock, contextlib.suppress(OSError):
-            self._mid_line = not text.endswith("\n")
-            self._console.out(text, style=style, highlight=False, end="")  # `out` has no markup.
+        if text := harmless(text):
+            with self._lock:
+                self._mid_line = not text.endswith("\n")
+                self._send(self._styled(Text(text, style or "")))
 
     def line(self, text: str, style: str | None = None) -> None:
         with self._lock:
             self.end_line()
             self.write(f"{text}\n", style)
 
+    def note(self, text: str, style: str | None = "dim", hang: int = 0) -> None:
+        """Words of our own, broken at spaces. Rows after the first are indented by `hang`."""
+        if self.is_rich and self.size.columns > 2 * hang:
+            wrapper = textwrap.TextWrapper(self.size.columns, subsequent_indent=" " * hang)
+            wrapper.break_on_hyphens = wrapper.break_long_words = False
+            text = "\n".join(map(wrapper.fill, text.splitlines()))
+        self.line(text, style)
+
+    def rows(self, rows: Sequence[Text]) -> None:
+        if rows:
+            with self._lock:
+                self.end_line()
+                self._send("".join(f"{self._styled(row)}\n" for row in rows))
+
     def end_line(self) -> None:
         if self._mid_line:
             self.write("\n")
 
-    def echoed(self, text: str) -> None:
-        """The terminal itself has shown `text`, which the user typed."""
-        self._mid_line = not text.endswith("\n")
+    def note_ctrl_c(self) -> None:
+        """The terminal may have echoed it, so the next line must not follow at once."""
+        if self.is_terminal and not self.is_rich and self._held is None:
+            self._mid_line = True
+
+    def show_live(self, rows: Sequence[Text]) -> None:
+        """Put these in the place of the live rows. The next other output removes them."""
+        with self._lock:
+            if (
+                self._mid_line
+                or self._held is not None
+                or not in_foreground(self.terminal.fileno())
+            ):
+                return
+            new = [self._styled(row) for row in rows[-max(1, self.size.lines - 2) :]]
+            if new == self._live:
+                return
+            # The cursor is on the last of the old rows, and the rows above the change can stay.
+            same = max(0, min(len(new), len(self._live)) - 1)
+            same = next((n for n in range(same) if new[n] != self._live[n]), same)
+            # A terminal may think a character wider than we do. A row that wrapped would be left.
+            drawn = _NO_WRAP + "\n".join(new[same:]) + _WRAP if new else ""
+            self._send(drawn, keep=same)
+            self._live = new
+
+    def forget_live_rows(self) -> None:
+        """Someone else has written below them, so they are no longer ours to erase."""
+        self._live = []
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Leave the screen to the line editor. What is written meanwhile comes afterwards."""
+        with self._lock:
+            self.end_line()
+            self._send("")
+            held: list[str] = []
+            self._held = held
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._held = None
+                self._send("".join(held))
+
+    def control(self, text: str) -> None:
+        """Send our own sequences as they are. It takes no lock, so a signal handler may call it."""
+        data = text.encode(self.terminal.encoding, "backslashreplace")
+        # A terminal that has hung up must not keep the reply from closing.
+        with contextlib.suppress(OSError):
+            while data:
+                data = data[os.write(self.terminal.fileno(), data) :]
+
+    def _send(self, styled: str, keep: int = 0) -> None:
+        if self._held is not None:
+            self._held.append(styled)
+            return
+        erase = _UP.join([_ERASE_ROW] * (len(self._live) - keep))
+        self._live = []
+        self.control(erase + styled)
+
+    def _styled(self, text: Text) -> str:
+        # Segments are printed as they are: with no markup, wrapping or expanded tabs.
+        parts = Segment.apply_style(text.render(self.console), self.console.get_style(text.style))
+        with self.console.capture() as captured:
+            safe = Segments(Segment(harmless(part.text), part.style) for part in parts)
+            self.console.print(safe, crop=False, end="")
+        return captured.get()
 
 
 @contextlib.contextmanager

@@ -1,64 +1,82 @@
-"""Prompts and their replies."""
+"""One conversation's replies, each seen through to its end."""
 
 import shlex
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from ... import Agent, AgentError, Answers, Conversation, EndReason
+from ... import Agent, AgentError, Answers, Attachment, Continue, Conversation, EndReason
 from ._approvals import answer
 from ._errors import report
-from ._keyboard import Keyboard
+from ._meter import Meter
 from ._screen import Screen
 from ._signals import Signals
+
+if TYPE_CHECKING:
+    from ._keyboard import Keyboard
+
+Prompt = str | Sequence[str | Attachment] | Continue | Answers
 
 
 @attrs.frozen
 class Session:
+    """Its methods report their errors, and return an exit status: 130 after Ctrl-C."""
+
     agent: Agent
     conversation: Conversation
     screen: Screen
-    keyboard: Keyboard | None  # None without a terminal.
+    keyboard: "Keyboard | None"  # None without a terminal.
     signals: Signals
+    meter: Meter
+
+    @property
+    def resume_flag(self) -> str:
+        return f"--conversation {shlex.quote(self.conversation.id)}"
 
     async def once(self, prompt: str) -> int:
-        """Returns the exit status."""
         try:
-            return await self._reply(prompt)
+            return await self.reply(prompt)
         except EOFError:
             names = ", ".join(pending.call.name for pending in self.conversation.pending)
             self.screen.line(
                 f"trio-agent: {names} needs approval, and did not run."
-                f" To answer, resume in a terminal with {self._resume_flag}",
+                f" To answer, resume in a terminal with {self.resume_flag}",
                 "red",
             )
             return 1
 
-    async def converse(self) -> int:
-        """Take prompts until Ctrl-D. Returns the exit status."""
-        assert self.keyboard is not None
-        try:
-            if self.conversation.pending:
-                await self._reply(None)
-            while True:
-                with self.signals.until_ctrl_c():  # It drops the line, as in a shell.
-                    if prompt := await self.keyboard.ask("> "):
-                        await self._reply(prompt)
-        except EOFError:
-            if self.conversation.messages:
-                self.screen.line(f"Resume with {self._resume_flag}", "dim")
+    async def reply(self, prompt: Prompt, replacing: str | None = None) -> int:
+        """Raises `EOFError` if a call needs approval, and nobody answers."""
+        return await self._attend(lambda: self._run(prompt, replacing))
+
+    async def resume(self) -> int:
+        """Go on with the parked reply."""
+
+        async def resume() -> int:
+            return await self._run(await self._answers())
+
+        return await self._attend(resume)
+
+    async def compact(self) -> int:
+        async def compact() -> int:
+            result = await self.agent.compact(self.conversation)
+            if result.reason is not EndReason.COMPLETED:
+                return 1
+            if not result.usage.total_tokens:
+                self.screen.line("There is too little to compact.", "dim")
             return 0
 
-    @property
-    def _resume_flag(self) -> str:
-        return f"--conversation {shlex.quote(self.conversation.id)}"
+        return await self._attend(compact)
 
-    async def _reply(self, prompt: str | None) -> int:
-        """See a reply through to its end, or with no prompt the parked one."""
+    async def _attend(self, work: Callable[[], Awaitable[int]]) -> int:
+        status = 130
+        self.meter.begin_reply()
         try:
             with self.signals.until_ctrl_c():
                 try:
-                    return await self._run(await self._answers() if prompt is None else prompt)
+                    status = await work()
                 except trio.Cancelled:
                     # A running reply has closed itself by now. A parked one has no task to cancel.
                     if self.conversation.pending:
@@ -68,11 +86,13 @@ class Session:
                             await self.agent.interrupt(self.conversation, reply_id=parked)
                     raise
         except AgentError as error:
-            return report(error, self.screen)
-        return 130
+            status = report(error, self.screen)
+        if self.screen.is_rich and (summary := self.meter.summary()):
+            self.screen.note(summary)
+        return status
 
-    async def _run(self, prompt: str | Answers) -> int:
-        result = await self.agent.run(prompt, self.conversation)
+    async def _run(self, prompt: Prompt, replacing: str | None = None) -> int:
+        result = await self.agent.run(prompt, self.conversation, replacing=replacing)
         while result.pending:
             result = await self.agent.run(await self._answers(), self.conversation)
         if result.reason is not EndReason.COMPLETED:  # Another process has stopped it.

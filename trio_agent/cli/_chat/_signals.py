@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 import trio
 
 from ..._cancel import ServiceNursery
-from ._screen import Screen
 
 
 class Signals:
     """Owns the scopes that signals cancel, and the exit status."""
 
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
+    def __init__(self) -> None:
+        self.on_ctrl_c: list[Callable[[], None]] = []
         self._everything = self._current = trio.CancelScope()
         self._status = 0
 
@@ -35,8 +34,9 @@ class Signals:
 
     async def _watch(self, received: AsyncIterator[int]) -> None:
         async for number in received:
-            if number == signal.SIGINT and self._screen.is_terminal:
-                self._screen.echoed("^C")
+            if number == signal.SIGINT:
+                for callback in self.on_ctrl_c:
+                    callback()
             scope = self._current if number == signal.SIGINT else self._everything
             if scope is self._everything:
                 self._status = 128 + number

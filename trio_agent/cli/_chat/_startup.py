@@ -2,28 +2,35 @@
 
 import argparse
 import contextlib
-import os
-import secrets
+import importlib.util
 import sys
-import time
-from pathlib import Path
+from collections.abc import Callable
+from decimal import Decimal
+from typing import TYPE_CHECKING
 
 import trio
 
-from ... import Agent, AgentError, Attachment, Compaction, Message, TextPart, Tool
+from ... import Agent, AgentError, Attachment, Compaction, Message, TextPart, Tool, Usage
 from ...errors import StoreError, UsageError
 from ...models import Request
 from ...stores import SQLiteStore
 from ...tools import shell
 from . import PROTOCOLS, Model
+from ._commands import Chat, new_name
 from ._errors import report
 from ._escaping import one_line
-from ._keyboard import Keyboard
+from ._files import data_folder
+from ._markdown import Markdown
+from ._meter import Meter
 from ._screen import Screen, open_screen
 from ._session import Session
 from ._signals import Signals
 from ._toolbox import connect, import_tools
 from ._transcript import Transcript
+from ._waiting import Waiting
+
+if TYPE_CHECKING:
+    from ._keyboard import Keyboard
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -35,7 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
             tools = [each for spec in arguments.tools for each in import_tools(spec)]
             if arguments.shell:
                 tools.append(shell())
-            prompt, signals = _prompt(arguments.prompt, screen), Signals(screen)
+            prompt, signals = _prompt(arguments.prompt, screen), Signals()
+            signals.on_ctrl_c.append(screen.note_ctrl_c)
             return trio.run(
                 signals.run, lambda: _chat(arguments, prompt, model, tools, screen, signals)
             )
@@ -75,12 +83,10 @@ def _prompt(given: str | None, screen: Screen) -> str | None:
 def _store(path: str | None) -> SQLiteStore:
     if path is not None:
         return SQLiteStore(path)
-    folder = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "trio-agent")
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return SQLiteStore(data_folder() / "chats.db")
     except OSError as error:
         raise StoreError(f"{error} (name another database with --db)") from error
-    return SQLiteStore(folder / "chats.db")
 
 
 async def _list(store: SQLiteStore, screen: Screen) -> int:
@@ -116,24 +122,49 @@ async def _chat(
     screen: Screen,
     signals: Signals,
 ) -> int:
-    name = arguments.conversation
-    if name is None:
-        name = f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}"
-    async with model, _store(arguments.db) as store, contextlib.AsyncExitStack() as servers:
+    name = new_name() if arguments.conversation is None else arguments.conversation
+    keyboard = _keyboard(screen)
+    markdown = Markdown(screen)
+    transcript, meter, waiting = Transcript(screen, markdown), Meter(), Waiting(screen, markdown)
+    async with model, _store(arguments.db) as store, contextlib.AsyncExitStack() as stack:
         await _check_key(model)
         conversation = await store.load(name)
-        transcript = Transcript(screen)
+        if keyboard is not None and prompt is None:
+            await stack.enter_async_context(keyboard.listening())
+            signals.on_ctrl_c.append(keyboard.note_ctrl_c)
+        elif keyboard is not None and screen.is_rich:
+            stack.enter_context(keyboard.silenced())
+        await stack.enter_async_context(waiting.shown())
+        with waiting.on("Connecting"):
+            tools = [*tools, *await connect(arguments.mcp, stack)]
         agent = Agent(
             model,
-            tools=[*tools, *await connect(arguments.mcp, servers)],
+            tools=tools,
             instructions=arguments.instructions,
-            observers=[transcript],
+            observers=[transcript, meter, waiting],
             compaction=Compaction(arguments.window),
+            prices=_list_prices(),
         )
-        keyboard = Keyboard(screen) if _can_type() and screen.is_terminal else None
-        session = Session(agent, conversation, screen, keyboard, signals)
+        session = Session(agent, conversation, screen, keyboard, signals, meter)
         if prompt is not None:
             return await session.once(prompt)
-        screen.line(f"Conversation {name}. Ctrl-C stops a reply, Ctrl-D exits.", "dim")
-        transcript.recall(conversation.messages)
-        return await session.converse()
+        assert keyboard is not None
+        return await Chat(session, store, keyboard).run(transcript)
+
+
+def _keyboard(screen: Screen) -> "Keyboard | None":
+    if not (_can_type() and screen.is_terminal):
+        return None
+    if importlib.util.find_spec("prompt_toolkit") is None:
+        raise AgentError("chat needs prompt_toolkit: pip install 'trio-agent[cli]'")
+    from ._keyboard import Keyboard  # A pipe need not wait for prompt_toolkit to be imported.
+
+    return Keyboard(screen)
+
+
+def _list_prices() -> Callable[[str, Usage], Decimal | None] | None:
+    try:
+        from ...prices import list_price
+    except ImportError:
+        return None
+    return list_price

@@ -3,12 +3,14 @@
 import contextlib
 import importlib
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
 
 from ... import AgentError, Tool, tool
 from ...errors import UsageError
+from . import McpServer
 
 
 def import_tools(spec: str) -> list[Tool]:
@@ -25,7 +27,7 @@ def import_tools(spec: str) -> list[Tool]:
         raise UsageError(f"--tools {spec}: {type(error).__name__}: {error}") from error
 
 
-async def connect(servers: Sequence[str], stack: contextlib.AsyncExitStack) -> list[Tool]:
+async def connect(servers: Sequence[McpServer], stack: contextlib.AsyncExitStack) -> list[Tool]:
     """The servers' tools, which work until `stack` closes."""
     tools: list[Tool] = []
     for number, server in enumerate(servers, 1):
@@ -33,14 +35,33 @@ async def connect(servers: Sequence[str], stack: contextlib.AsyncExitStack) -> l
         try:
             from ... import mcp
 
-            if server.startswith(("http://", "https://")):
-                connection = mcp.http_tools(server, prefix=prefix)
+            if server.is_url:
+                connection = mcp.http_tools(server.address, headers=_headers(server), prefix=prefix)
             else:
-                connection = mcp.stdio_tools(_split(server), prefix=prefix)
+                connection = mcp.stdio_tools(_split(server.address), prefix=prefix)
             tools += await stack.enter_async_context(connection)
         except ImportError as error:
             raise AgentError("--mcp needs the MCP SDK: pip install 'trio-agent[mcp]'") from error
     return tools
+
+
+def _headers(server: McpServer) -> dict[str, str]:
+    """No error quotes a header's value, which is likely to be a secret."""
+    headers: dict[str, str] = {}
+    for header in server.headers:
+        name, colon, value = (part.strip() for part in header.partition(":"))
+        if not (colon and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)):
+            raise UsageError("--mcp-header takes 'NAME: VALUE', as in 'Authorization: Bearer abc'")
+        if name.lower() in headers:
+            raise UsageError(f"--mcp-header {name} is given twice for one server")
+        headers[name.lower()] = re.sub(r"\$\{(\w+)\}", _variable, value).strip()
+    return headers
+
+
+def _variable(found: re.Match[str]) -> str:
+    if not (value := os.environ.get(found[1])):
+        raise UsageError(f"--mcp-header needs the variable {found[1]}, which is not set")
+    return value
 
 
 def _split(command: str) -> list[str]:

@@ -6,6 +6,7 @@ import trio
 
 from ... import EndReason, Message, ToolCall, ToolResult, ToolStatus, events
 from ._escaping import one_line
+from ._markdown import Markdown
 from ._screen import Screen
 
 _WIDTH = 200  # Of a line about a tool. The model gets all of it.
@@ -26,14 +27,16 @@ class Transcript:
     It is an observer, because a reader would miss the events that close a cancelled reply.
     """
 
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
+    def __init__(self, screen: Screen, markdown: Markdown) -> None:
+        self._screen, self._markdown = screen, markdown
         self._held: list[str] = []  # Text that may yet be the answer, and so belong on stdout.
         self._shown: type[events.Event] | None = None  # The last delta shown of this response.
         self._progress: dict[tuple[str, ...], tuple[int, float]] = {}  # Lines so far, and when.
         self._fates: list[tuple[str, str]] = []
 
     def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.UsageReported | events.ReplyEnded):  # The text is over.
+            self._screen.rows(self._markdown.finish())
         match event:
             case events.TextDelta(text) if not self._screen.streams_answers:
                 self._held.append(text)
@@ -75,16 +78,26 @@ class Transcript:
             if message.role == "user":
                 self._screen.line(f"> {message.text}", "bold")
             elif message.text:
-                self._screen.line(message.text + (" [cut]" if message.incomplete else ""))
+                self._recall_response(message.text + (" [cut]" if message.incomplete else ""))
             for part in message.parts:
                 if isinstance(part, ToolResult):
                     self._result([calls[part.call_id]], part)
 
+    def _recall_response(self, text: str) -> None:
+        if self._screen.is_rich:
+            self._screen.rows(self._markdown.feed(text) + self._markdown.finish())
+        else:
+            self._screen.line(text)
+
     def _stream(self, event: events.Event, text: str, style: str | None) -> None:
         if self._shown is not type(event):
             self._screen.end_line()
+            self._screen.rows(self._markdown.finish())
         self._shown = type(event)
-        self._screen.write(text, style)
+        if self._screen.is_rich and isinstance(event, events.TextDelta):
+            self._screen.rows(self._markdown.feed(text))
+        else:
+            self._screen.write(text, style)
 
     def _end_response(self) -> None:
         self._screen.end_line()
