@@ -44,3 +44,4 @@ async def _ask(pending: Pending, screen: Screen, keyboard: "Keyboard") -> Approv
         for word, choice in _CHOICES.items():
             if typed in (word, word[0]):
                 return choice
+        screen.note("Type y, n or a, and then Enter. A paste does not count.")

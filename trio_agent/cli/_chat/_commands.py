@@ -108,7 +108,9 @@ class Chat:
             case "/new":
                 await self._begin_anew()
             case "/usage":
-                self._screen.note(self._session.meter.report(self._session.conversation.usage), None)
+                self._screen.note(
+                    self._session.meter.report(self._session.conversation.usage), None
+                )
             case "/help":
                 for command, about in COMMANDS.items():
                     self._screen.note(f"{command:<10}{about}", None, hang=10)

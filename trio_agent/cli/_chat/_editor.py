@@ -70,13 +70,19 @@ class Editor:
             if app.future is not None and not app.future.done():
                 app.exit(exception=EOFError)
 
+        def take_what_was_typed_ahead() -> None:
+            if app.is_running and not app.is_done:
+                app.key_processor.feed_multiple(self._keys.read_keys())
+                app.key_processor.process_keys()
+
         def begin() -> None:
             assert app.loop is not None
             app.loop.add_reader(stop, give_up)
             if self._is_question:
                 self._keys.discard()
             else:
-                self._keys.pass_on()
+                # The history loads in the loop's next turn, and an Up typed ahead needs it.
+                app.loop.call_soon(app.loop.call_soon, take_what_was_typed_ahead)
             if self._screen.is_dumb:
                 self._screen.control(harmless(label + draft.text))
 
@@ -90,6 +96,7 @@ class Editor:
                 handle_sigint=False,
             )
         finally:
+            self._keys.take_back()
             if self._screen.is_dumb:
                 self._screen.control("\n")
 

@@ -1,6 +1,7 @@
 """What the user types, as seen from trio: a wait that can be cancelled, which `input()` is not."""
 
 import contextlib
+import functools
 import os
 import signal
 from collections.abc import AsyncIterator
@@ -26,11 +27,18 @@ class Keyboard:
         self._screen = screen
         self._modes = Modes(screen)
         self._keys = KeyQueue()
-        self._prompts = Editor(screen, self._keys, PrivateHistory(screen))
-        self._answers = Editor(screen, self._keys, None)
         self._reading = trio.Lock()  # Held by whoever may read keys.
         self._listening = trio.CancelScope()
         self._editing = False
+
+    # Making an editor writes to the terminal, which a single prompt's reply should leave alone.
+    @functools.cached_property
+    def _prompts(self) -> Editor:
+        return Editor(self._screen, self._keys, PrivateHistory(self._screen))
+
+    @functools.cached_property
+    def _answers(self) -> Editor:
+        return Editor(self._screen, self._keys, None)
 
     def silenced(self) -> contextlib.AbstractContextManager[None]:
         """Keys are not echoed, and are left for the shell to read."""
@@ -60,14 +68,20 @@ class Keyboard:
         async with self._turn():
             # Someone who is in the middle of "okay" must not have its last letter taken for a yes.
             await trio.sleep(_QUIET)
-            while in_foreground(0) and self._keys.discard():  # noqa: ASYNC110
+            if self._discard():
+                self._screen.note("What you typed ahead is dropped. Pause to see the question.")
                 await trio.sleep(_QUIET_AFTER_TYPING)
+                while self._discard():  # noqa: ASYNC110
+                    await trio.sleep(_QUIET_AFTER_TYPING)
             return (await self._edit(self._answers, question)).strip()
 
     def note_ctrl_c(self) -> None:
         """Drop what has been typed ahead, as a terminal does. An editor drops its own line."""
-        if not self._editing and in_foreground(0):
-            self._keys.discard()
+        if not self._editing:
+            self._discard()
+
+    def _discard(self) -> bool:
+        return in_foreground(0) and self._keys.discard()
 
     async def _listen(self) -> None:
         while not self._keys.closed:

@@ -9,7 +9,7 @@ import re
 import select
 import sys
 
-from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
+from prompt_toolkit.input.typeahead import get_typeahead
 from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.input.vt100_parser import Vt100Parser
 from prompt_toolkit.key_binding import KeyPress
@@ -57,11 +57,11 @@ class KeyQueue(Vt100Input):
     def discard(self) -> bool:
         """Drop all that has been typed so far. Returns whether there was anything."""
         self.collect()
-        return bool(get_typeahead(self) + self.flush_keys())
+        return bool(self.flush_keys())
 
-    def pass_on(self) -> None:
-        """Let the next prompt begin with what has been typed so far."""
-        store_typeahead(self, self.read_keys())
+    def take_back(self) -> None:
+        """prompt_toolkit sets aside the keys that it has read beyond the end of a prompt."""
+        self._keys[:0] = get_typeahead(self)
 
     def read_keys(self) -> list[KeyPress]:
         self.collect()

@@ -27,7 +27,7 @@ _LONGEST_HIGHLIGHTED = 500
 
 
 class Markdown:
-    """Owns a response's unfinished line, and the code block or the table that is open."""
+    """Owns a response's unfinished line, and the code block, table or list that is open."""
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
@@ -35,6 +35,7 @@ class Markdown:
         self._table: list[str] = []
         self._fence: str | None = None
         self._syntax: Syntax | None = None
+        self._in_list = False
 
     def feed(self, text: str) -> list[Text]:
         """The rows that `text` completes."""
@@ -45,7 +46,7 @@ class Markdown:
     def finish(self) -> list[Text]:
         """The remaining rows. What is fed next begins a new document."""
         rows = (self.feed("\n") if self._line else []) + self._end_table()
-        self._fence = None
+        self._fence, self._in_list = None, False
         return rows
 
     def preview(self) -> list[Text]:
@@ -74,6 +75,13 @@ class Markdown:
             lexer = Syntax("", fence[2], tab_size=0).lexer if fence[2] else None
             self._syntax = Syntax("", lexer, theme="ansi_dark") if lexer else None
             return [*rows, Text(line, "dim")]
+        is_indented = line.startswith(("    ", "\t"))
+        if re.search(r"[^\s>]", _margin(line)):
+            self._in_list = self._in_list or not is_indented
+        elif line[:1].strip():
+            self._in_list = False
+        if is_indented and not self._in_list:  # Code without a fence.
+            return [*rows, Text(line)]
         return rows + self._prose(line)
 
     def _code(self, line: str) -> Text:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import textwrap
 import threading
 from collections.abc import Iterator, Sequence
@@ -158,9 +159,13 @@ class Screen:
     def _styled(self, text: Text) -> str:
         # Segments are printed as they are: with no markup, wrapping or expanded tabs.
         parts = Segment.apply_style(text.render(self.console), self.console.get_style(text.style))
+        safe = [
+            Segment(piece, None if piece == "\n" else part.style)
+            for part in parts
+            for piece in re.split("(\n)", harmless(part.text))
+        ]
         with self.console.capture() as captured:
-            safe = Segments(Segment(harmless(part.text), part.style) for part in parts)
-            self.console.print(safe, crop=False, end="")
+            self.console.print(Segments(safe), crop=False, end="")
         return captured.get()
 
 
