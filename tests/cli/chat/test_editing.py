@@ -90,7 +90,9 @@ def test_a_history_that_cannot_be_kept_is_told_once(server):
     assert prompts() == ["one", "two", "two"]
 
 
-def test_neither_typing_ahead_nor_a_paste_approves(server):
+def test_neither_typing_ahead_nor_a_paste_approves(server, monkeypatch):
+    for pause in ("_QUIET", "_QUIET_AFTER_TYPING"):
+        monkeypatch.setattr(f"trio_agent.cli._chat._keyboard.{pause}", 0)
     server.script += [calls("deploy", target="x"), says("Refused.")]
 
     def user():

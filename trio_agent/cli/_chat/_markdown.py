@@ -23,7 +23,7 @@ _HEADING = re.compile(r"(#{1,6}) +(?=\S)")
 _RULE = re.compile(r" {0,3}([-*_])( *\1){2,} *")
 _ALIGNMENT = re.compile(r":?-+:?")
 _NARROWEST_COLUMN = 10
-_LONGEST_HIGHLIGHTED = 500
+_LONGEST_HIGHLIGHTED, _LONGEST_PROSE = 500, 50_000  # Characters in a line.
 
 
 class Markdown:
@@ -80,7 +80,7 @@ class Markdown:
             self._in_list = self._in_list or not is_indented
         elif line[:1].strip():
             self._in_list = False
-        if is_indented and not self._in_list:  # Code without a fence.
+        if (is_indented and not self._in_list) or len(line) > _LONGEST_PROSE:  # Code, or data.
             return [*rows, Text(line)]
         return rows + self._prose(line)
 
