@@ -15,7 +15,7 @@ from ._data.messages import Attachment, Message, Part, TextPart
 from ._data.outcome import ReplyResult
 from ._entry import require_trio
 from ._runtime.opening import Ask, Opening, Reopen, takes_up
-from ._runtime.reply import Reply, open_reply
+from ._runtime.reply import Reply, checked_steering, open_reply
 from ._runtime.settings import Settings
 from ._state.answering import new_reply_id, reply_id_of
 from ._state.log import Log
@@ -168,6 +168,22 @@ class Agent(Settings, Generic[Deps]):
                 await reply.wait()
 
         await interrupt(owner_of(conversation), reply_id, close)
+
+    @trio.lowlevel.enable_ki_protection
+    async def steer(
+        self, conversation: Conversation, text: str, *, reply_id: str | None = None
+    ) -> bool:
+        """`Reply.steer` for the conversation's running reply, here or in another process.
+
+        Returns True once the text has joined the conversation, which waits for running tools.
+        Returns False, and the text is not used, if no reply is running, if `reply_id` names
+        another, or if the reply ends or parks first. If this is cancelled, the text may yet join.
+        """
+        from ._conversation.steering import steer  # Most programs need not pay for importing it.
+
+        check_type("conversation", conversation, Conversation)
+        require_trio("Agent.steer()")
+        return await steer(owner_of(conversation), checked_steering(text), reply_id)
 
     @trio.lowlevel.enable_ki_protection
     async def compact(

@@ -29,7 +29,7 @@ from trio_agent._state import codec, subagents
 from trio_agent._state.call_states import CallStep, IllegalTransition
 from trio_agent._state.log import Log
 from trio_agent._state.recorder import Recorder
-from trio_agent._state.records import Finished, Said, Stepped
+from trio_agent._state.records import Allowed, Finished, Said, Stepped
 from trio_agent.testing._scripted import history_fault
 
 PROMPT = Message("user", (TextPart("hi"),))
@@ -60,7 +60,8 @@ class Conversations(RuleBasedStateMachine):
     def respond(self, recorder, count):
         calls = tuple(ToolCall(next(self.ids), "write") for _ in range(count))
         report = events.UsageReported(Usage(input_tokens=1), "stop", reply_id=recorder.reply_id)
-        recorder.add_attempt(report, Message("assistant", calls))
+        request = events.RequestStarted("model", "a1", reply_id=recorder.reply_id)
+        recorder.add_attempt(request, report, Message("assistant", calls))
         self.tokens += 1
         self.account |= {call.id: "requested" for call in calls}
 
@@ -163,6 +164,7 @@ class Conversations(RuleBasedStateMachine):
             illegal.append(Said(PROMPT))
         if call.id in self.results:
             illegal.append(Finished(ToolResult(call.id, ToolStatus.OK, "again")))
+        self.log.append(Allowed("other"))  # Any record first brings those of recent starts.
         before = copy.copy(self.log.records), self.log.messages, call.state
         for record in illegal:
             with pytest.raises(IllegalTransition):

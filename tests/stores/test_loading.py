@@ -11,6 +11,7 @@ import pytest
 import trio
 
 from trio_agent import Answers, Approve
+from trio_agent._conversation.board import Board
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import Turn, explore
 
@@ -63,6 +64,7 @@ async def test_the_cache_drops_what_was_used_longest_ago(cache_bytes, kept, tmp_
 def changeable_parts(conversation):
     """The ids of all that it refers to, short of values, code and the store."""
     opaque = (str, int, Decimal, type, enum.Enum, types.NoneType, types.FunctionType, SQLiteStore)
+    opaque += (Board,)  # It is the store's.
     found, todo = {}, [conversation]
     while todo:
         thing = todo.pop()

@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Iterable
-from typing import Self
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Self
 
 from .._checks import check_id, check_type
 from .._data.answers import Pending
@@ -12,6 +13,9 @@ from .._state import codec, subagents
 from .._state.log import Log
 from ..errors import FormatError, UsageError
 from .owner import Owner
+
+if TYPE_CHECKING:
+    from .following import Follower
 
 
 class Conversation:
@@ -57,6 +61,22 @@ class Conversation:
         """The id of its reply that is running, parked or cut off by a crash; otherwise None."""
         active = self._owner.active_reply
         return active.id if active else self._owner.log.current_reply_id
+
+    def follow(self, after: str | None = None) -> AbstractAsyncContextManager["Follower"]:
+        """Its events from the beginning, and then live: `async with ...follow() as events`.
+
+        If it is stored, that includes the replies of every worker. `events` is an endless async
+        iterator, and `events.caught_up` tells whether there is no more to read just now.
+
+        Args:
+            after: The `cursor` of an event, to go on from it. If that is damaged, or its
+                conversation has been deleted, entering the block raises `InvalidCursor`.
+        """
+        from .following import follow  # Most programs need not pay for importing it.
+
+        if after is not None:
+            check_type("after", after, str)
+        return follow(self._owner, after)
 
     def fork(self, *, before: str | None = None, id: str | None = None) -> "Conversation":
         """A copy in memory, with an id of its own. Neither is affected by what the other does.

@@ -1,16 +1,19 @@
 """`Owner`: the one object that knows where a conversation stands in this process."""
 
 import copy
+import json
 from typing import Any, Protocol
 
 import trio
 
 from .._checks import is_id
 from .._state import codec
+from .._state.live import Live
 from .._state.log import Log
-from .._state.records import Closed, Opened
+from .._state.records import Closed, Opened, Record
 from .._state.subagents import replay
 from ..errors import ConversationBusy
+from .board import Board, Watcher, board_of
 from .copying import copy_sharing_values
 from .replaying import STEP, decode_in_steps, replay_in_steps
 from .storage import Lease, RecordStorage
@@ -24,7 +27,13 @@ class ActiveReply(Protocol):
     @property
     def has_opened(self) -> bool: ...
     def interrupt(self) -> None: ...
+    def steer(self, text: str) -> bool: ...
     async def wait_ended(self) -> None: ...
+
+
+def steering_line(opened_at: int, text: str) -> str:
+    """For `Owner.receive_steering`. `opened_at` is that of the reply that is meant."""
+    return json.dumps([opened_at, text])
 
 
 class Owner:
@@ -42,6 +51,9 @@ class Owner:
     Attributes:
         id: The conversation's id.
         log: The log. `catch_up` may replace it.
+        live: What its reply has streamed, and is not in the log yet. Sub-agents share it.
+        board: If it is stored, how its replies and their followers reach each other.
+        watcher: If it is in memory and has followers, their feed.
         model_cache: What our models have encoded of the conversation so far.
         bytes_read: The size of the log's records that came from the store.
     """
@@ -50,6 +62,9 @@ class Owner:
         """For a sub-agent, `parent` is the owner that saves its records, among its own."""
         self.id = id
         self.log = log
+        self.live: Live = parent.live if parent else Live()
+        self.board: Board | None = None
+        self.watcher: Watcher | None = None
         self.model_cache: dict[Any, Any] = {}
         self.bytes_read = 0
         self._parent = parent
@@ -62,7 +77,7 @@ class Owner:
         """Another owner of the same stored conversation. No reply may be active."""
         assert self._active is None
         twin = copy.copy(self)
-        twin.log, twin.model_cache = copy_sharing_values(self.log), {}
+        twin.log, twin.live, twin.model_cache = copy_sharing_values(self.log), Live(), {}
         twin._waiting_for_save = trio.lowlevel.ParkingLot()  # noqa: SLF001
         return twin
 
@@ -85,6 +100,21 @@ class Owner:
 
     def free(self) -> None:
         self._active = None
+        if self._parent is None and not self.live.on_change:
+            self.live.restart(self.log)
+        self._wake_followers()
+
+    def receive_steering(self, line: str) -> None:
+        """If the reply has parked and resumed since, the sender has been told that it was late."""
+        opened_at, text = json.loads(line)
+        if self._active and self._active.has_opened and opened_at == self.log.latest.opened_at:
+            self._active.steer(text)
+
+    def _wake_followers(self) -> None:
+        if self.watcher:
+            self.watcher.wake()
+        if self.board:
+            self.board.wake(self.id)
 
     # The store
 
@@ -100,11 +130,15 @@ class Owner:
     def has_unsaved(self) -> bool:
         return self._store is not None and self._saved < len(self.log.records)
 
+    @property
+    def saved_records(self) -> list[Record]:
+        return self.log.records[: self._saved]
+
     def is_stored_in(self, store: RecordStorage) -> bool:
         return self._store is store
 
     def belong_to(self, store: RecordStorage) -> None:
-        self._store = store
+        self._store, self.board = store, board_of(store)
 
     async def acquire_lease(self, reply_id: str) -> Lease:
         assert self._store is not None
@@ -125,6 +159,7 @@ class Owner:
         await lease.append(start, records)
         self._saved = start + len(records)
         self._waiting_for_save.unpark_all()
+        self._wake_followers()
 
     async def wait_saved(self) -> None:
         """Wait until all records so far are durable. If a write fails, the reply is cancelled."""

@@ -24,6 +24,9 @@ class _Saving:
     def interrupt(self) -> None:
         """The Stop button is for replies. It waits for us, and then looks again."""
 
+    def steer(self, text: str) -> bool:
+        return False
+
     async def wait_ended(self) -> None:
         await self.ended.wait()
 

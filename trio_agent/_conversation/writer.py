@@ -9,14 +9,16 @@ It is shielded, and gets a deadline once the reply has no more use for it.
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
 from .._cancel import Grace
 from .._logging import logger
+from .._state.live import Note
 from ..errors import StoreError
 from .owner import ActiveReply, Owner
+from .poster import Poster
 from .storage import Lease
 
 # The share of the grace that tools get. The rest is for writing how they ended.
@@ -26,9 +28,9 @@ OVERTIME = 1.0  # Seconds.
 
 
 class Writer:
-    """Owns one reply's lease, the task that writes under it, and the task that watches it.
+    """Owns one reply's lease, and the tasks that write under it, watch it and post live text.
 
-    Neither task raises. They hand their errors to `fail`, which stops the reply.
+    None of the tasks raises. They hand their errors to `fail`, which stops the reply.
     """
 
     def __init__(
@@ -43,23 +45,31 @@ class Writer:
         self._grace = grace
         self._fail = fail
         self._lease: Lease | None = None  # Set once the conversation is ours and up to date.
+        self._poster: Poster | None = None
         self._lease_decided = trio.Event()
         self._reply_closed = False
         self._writing_scope = trio.CancelScope(shield=True)
-        self._watching_scope = trio.CancelScope()
         self._idle = trio.lowlevel.ParkingLot()
 
     async def write_during(self, run_and_close_reply: Callable[[], Awaitable[None]]) -> None:
         """Return once the reply has closed, its records are written and the lease is released."""
+        helpers = {self._watch_lease: trio.CancelScope(), self._post: trio.CancelScope()}
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._hold_lease, name="trio_agent store writer")
-            nursery.start_soon(self._watch_lease, name="trio_agent store watcher")
+            for work, scope in helpers.items():
+                nursery.start_soon(self._help, work, scope, name="trio_agent store helper")
             await run_and_close_reply()
             self._reply_closed = True
             self._give_up_at(self._last_write_deadline())
             self._idle.unpark_all()
-            self._watching_scope.cancel()
+            for scope in helpers.values():
+                scope.cancel()
             nursery.cancel_scope.shield = True
+
+    @property
+    def left_behind(self) -> Sequence[Note]:
+        """What followers had seen of a response when the conversation's last worker died."""
+        return self._poster.left_behind if self._poster else ()
 
     async def wait_for_lease(self) -> bool:
         """Whether the reply got the conversation. If not, `fail` has been told why.
@@ -94,12 +104,16 @@ class Writer:
         try:
             with self._writing_scope:
                 lease = await self._owner.acquire_lease(self._reply.id)
+                poster = self._poster = Poster(self._owner)
                 try:
                     await self._owner.catch_up(self._reply)
+                    await poster.look_for_leftovers()
                     self._lease = lease
                     self._lease_decided.set()
                     await self._write_until_closed(lease)
+                    await poster.clear()
                 finally:
+                    poster.leave()
                     await _release(lease)
             all_written = self._reply_closed and not self._owner.has_unsaved
             if self._writing_scope.cancelled_caught and not all_written:
@@ -114,7 +128,7 @@ class Writer:
 
     async def _write_until_closed(self, lease: Lease) -> None:
         owner = self._owner
-        owner.log.on_append = lambda _: self._idle.unpark_all()
+        owner.log.on_append.append(self._wake)
         try:
             while owner.has_unsaved or not self._reply_closed:
                 if owner.has_unsaved:
@@ -130,20 +144,32 @@ class Writer:
             with contextlib.suppress(StoreError):
                 await owner.save(lease)
         finally:
-            owner.log.on_append = None
+            owner.log.on_append.remove(self._wake)
+
+    def _wake(self, _: object) -> None:
+        self._idle.unpark_all()
 
     @trio.lowlevel.enable_ki_protection
-    async def _watch_lease(self) -> None:
-        """Stop the reply when another process asks for that, or when the lease is lost."""
+    async def _help(self, work: Callable[[], Awaitable[None]], scope: trio.CancelScope) -> None:
+        """Do some work from when the reply has the lease until it closes."""
         try:
-            with self._watching_scope:
+            with scope:
                 await self._lease_decided.wait()
                 if self._lease is not None:
-                    await self._lease.watch()
-                    self._reply.interrupt()
+                    await work()
         except BaseException as error:
             if not self._reply_closed:
                 self._fail(error)
+
+    async def _watch_lease(self) -> None:
+        """Stop the reply when another process asks for that, or when the lease is lost."""
+        assert self._lease is not None
+        await self._lease.watch()
+        self._reply.interrupt()
+
+    async def _post(self) -> None:
+        assert self._poster is not None
+        await self._poster.post_until_cancelled()
 
 
 async def _release(lease: Lease) -> None:

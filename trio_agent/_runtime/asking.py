@@ -13,9 +13,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
-import trio
 
-from .. import events
 from .._cancel import launch_gate, without_cancelled
 from .._data.messages import Message, TextPart
 from .._data.model import Request
@@ -27,7 +25,7 @@ from .._state.withholding import Suspects, without
 from .._text import size
 from ..errors import ContextOverflow, ModelError, Rejected
 from ..tools._tool import size_of_tool
-from .attempt import Attempt, Question, announce
+from .attempt import Attempt, Question, announce, wait_to_retry
 from .context import ReplyContext
 from .retries import Retries, is_outage
 from .round import Round
@@ -78,18 +76,14 @@ class Asking:
                     await launch_gate()
                 if retry is not None:
                     failures += 1
-                    recorder.publish(
-                        events.Retrying(
-                            failures, retry.delay, retry.error, reply_id=recorder.reply_id
-                        )
-                    )
-                    await trio.sleep(retry.delay)
+                    await wait_to_retry(context, failures, *retry)
                 if response.is_paused:  # The provider goes on with the request that it paused.
                     question = self._continuation(round, question)
                 else:
                     round, question = await self._prepare()
         finally:
             response.keep_held_back()
+            context.owner.live.put_pen_down(recorder.log)
 
     async def _prepare(self) -> tuple[Round, Question]:
         round, question = await self._put_together()
@@ -125,9 +119,12 @@ class Asking:
     async def _attempt(self, question: Question) -> Retry | None:
         """Returns None if the attempt did not fail. Raises if it did, and no other is to follow."""
         context, response, place = self._context, self.response, self._retries.place
-        await announce(context, question)
+        request = await announce(context, question)
         response.drop_held_back()
-        attempt, retry = Attempt(context, question), None
+        pen = None
+        if not context.hooks.reviews:  # Followers get no text that a review has yet to pass.
+            pen = context.owner.live.pen(context.recorder.log, request, response.paused_parts)
+        attempt, retry = Attempt(context, question, pen), None
         try:
             await attempt.stream()
             retry = self._retry_after(attempt, question)
@@ -135,7 +132,7 @@ class Asking:
             if self._suspects.guess and attempt.has_output:
                 self._withhold(for_good=place == 0)
             output, report = attempt.account()
-            response.add_attempt(output, report, will_retry=retry is not None)
+            response.add_attempt(request, output, report, will_retry=retry is not None)
         if attempt.error is None:
             view = context.recorder.log.history.for_models
             sure_size = question.size - (view.size - view.sure_size)

@@ -23,8 +23,9 @@ from .._data.usage import NO_USAGE, Usage
 from .._logging import logger
 from .._stall import StallDeadline
 from .._state.draft import Draft
+from .._state.live import Pen
 from .._state.subagents import ignore_events
-from ..errors import StreamStalled, StreamTruncated, UsageError
+from ..errors import ModelError, StreamStalled, StreamTruncated, UsageError
 from .context import ReplyContext
 from .window import window_of
 
@@ -49,7 +50,7 @@ class Question(NamedTuple):
     is_first: bool
 
 
-async def announce(context: ReplyContext, question: Question) -> None:
+async def announce(context: ReplyContext, question: Question) -> events.RequestStarted:
     """The budget, the event and the launch gate. The attempt must begin in this task step."""
     await launch_gate()
     recorder, name = context.recorder, name_of(question.model)
@@ -64,17 +65,26 @@ async def announce(context: ReplyContext, question: Question) -> None:
         context.budget.admit(name, least)
         await launch_gate()
     provider = getattr(question.model, "provider", None)
-    recorder.publish(
-        events.RequestStarted(
-            name,
-            question.message_id,
-            provider=provider if isinstance(provider, str) else None,
-            tokens=question.tokens,
-            window=window_of(question.model, context),
-            reply_id=recorder.reply_id,
-        )
+    request = events.RequestStarted(
+        name,
+        question.message_id,
+        provider=provider if isinstance(provider, str) else None,
+        tokens=question.tokens,
+        window=window_of(question.model, context),
+        reply_id=recorder.reply_id,
     )
+    recorder.publish(request)
     await launch_gate()  # An observer of that event may have stopped the reply.
+    return request
+
+
+async def wait_to_retry(
+    context: ReplyContext, failures: int, error: ModelError, delay: float
+) -> None:
+    context.budget.enforce()
+    await launch_gate()
+    context.recorder.add_retry(failures, delay, error)
+    await trio.sleep(delay)
 
 
 class Attempt:
@@ -83,7 +93,9 @@ class Attempt:
     However `stream` ends, `account` must follow. That gives each attempt its one `UsageReported`.
     """
 
-    def __init__(self, context: ReplyContext, question: Question) -> None:
+    def __init__(self, context: ReplyContext, question: Question, pen: Pen | None = None) -> None:
+        """Followers get what is written with the `pen`."""
+        self._pen = pen
         self.error: BaseException | None = None
         self._context = context
         self._question = question
@@ -125,13 +137,15 @@ class Attempt:
     async def _emit(self, *chunks: Chunk) -> None:
         if self._is_over:
             raise UsageError("emit() was called after stream() had ended")
-        context, draft = self._context, self._draft
+        context, draft, pen = self._context, self._draft, self._pen
         queue, reply_id = context.events, context.recorder.reply_id
         publish = ignore_events if self._question.message_id is None else queue.publish
         for chunk in chunks:
             if self._over_limit and type(chunk) is not Counts:
                 continue
             if text := draft.add(chunk):
+                if pen:
+                    pen.write("text" if type(chunk) is Text else "reasoning", text)
                 if type(chunk) is Text:
                     publish(events.TextDelta(text, reply_id=reply_id))
                 else:

@@ -5,7 +5,8 @@
 
 import sys
 
-from .. import events
+import attrs
+
 from .._cancel import launch_gate
 from .._logging import logger
 from .._state.compacting import Plan, Room, plan, record_of
@@ -106,18 +107,9 @@ class Compactor:
         text, error = await self._summary(question, chosen, room, can_wait)
         if (record := record_of(view, chosen, room, text)) is None:
             return False
-        others = question.size - view.size
-        recorder.compact(record)
-        recorder.publish(
-            events.Compacted(
-                question.tokens,
-                view.tokens_in(max(others + view.size, 0)),
-                summarised=text is not None,
-                clipped=record.clip is not None,
-                error=error,
-                reply_id=recorder.reply_id,
-            )
-        )
+        before, others = question.tokens, question.size - view.size
+        record = attrs.evolve(record, before=before, others=others, summarised=text is not None)
+        recorder.compact(record, error)
         return True
 
     async def _summary(

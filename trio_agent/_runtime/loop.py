@@ -207,7 +207,12 @@ class Loop:
             log, self.id, self.events.publish, output_limit, redact
         )
         self._lifecycle.advance(ReplyStep.OPEN)
+        budget = Budget(settings, log, self.stop, parent.budget if parent else None)
+        if self._writer:
+            unfinished.keep_what_was_seen(log, self._writer.left_behind, budget.priced)
         record_opening(opening, recorder, settings, hooks, self.stop.fail)
+        if parent is None:
+            self._owner.live.restart(log)
 
         context = ReplyContext(
             settings=settings,
@@ -215,7 +220,7 @@ class Loop:
             conversation=self._conversation,
             owner=self._owner,
             recorder=recorder,
-            budget=Budget(settings, log, self.stop, parent.budget if parent else None),
+            budget=budget,
             stop=self.stop,
             events=self.events,
             steering=self._steering,
@@ -247,7 +252,7 @@ class Loop:
             is_limit = isinstance(stop.error, LimitExceeded)
             reason = EndReason.LIMIT_EXCEEDED if is_limit else EndReason.FAILED
         if recorder:
-            recorder.close_reply(reason)
+            recorder.close_reply(reason, stop.error)
         self._lifecycle.close(reason)
 
     def _end(self, *, announce: bool) -> None:

@@ -4,7 +4,8 @@ import itertools
 import re
 
 from .. import events
-from .._data.messages import ToolCall
+from .._state.call_states import TrackedCall
+from .._state.live import Live
 from .._state.recorder import Recorder
 from .._text import Excerpt, clean
 
@@ -18,10 +19,13 @@ class Progress:
     hook, this also owns the line that has not ended yet, which nobody has seen.
     """
 
-    def __init__(self, call: ToolCall, recorder: Recorder, limit: int | None) -> None:
+    def __init__(
+        self, call: TrackedCall, recorder: Recorder, live: Live, limit: int | None
+    ) -> None:
         self.excerpt = Excerpt(limit)
-        self._call = call
+        self._tracked, self._call = call, call.request
         self._recorder = recorder
+        self._live = live
         self._line: list[str] = []
         self._line_length = 0
 
@@ -55,6 +59,7 @@ class Progress:
     def _publish(self, text: str) -> None:
         if text:
             self.excerpt.add(text)
+            self._live.add_progress(self._recorder.log, self._tracked, text)
             reply_id = self._recorder.reply_id
             self._recorder.publish(events.ToolProgress(self._call, text, reply_id=reply_id))
 

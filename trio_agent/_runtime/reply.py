@@ -106,10 +106,14 @@ class Reply(Generic[Output_co]):  # It has no state of its own: each method goes
         Returns False if the reply is ending. Otherwise the message either joins the conversation,
         with a `Steered` event, or comes back in `result.unsent`.
         """
-        check_type("the text", text, str)
-        if not text.strip():
-            raise UsageError("the text is blank")
-        return self._loop.steer(clean(text))
+        return self._loop.steer(checked_steering(text))
+
+
+def checked_steering(text: str) -> str:
+    check_type("the text", text, str)
+    if not text.strip():
+        raise UsageError("the text is blank")
+    return clean(text)
 
 
 @entry_block("Agent.reply()")

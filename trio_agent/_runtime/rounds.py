@@ -52,7 +52,7 @@ async def _only_has_to_close(context: ReplyContext) -> bool:
         await launch_gate()
     if not log.history.awaits_response() and not log.latest_calls:
         recorder.text = answer_in(log.history.for_people[-1])
-        recorder.finish_reason = log.latest.cut_short
+        recorder.finish_reason = log.latest.finish_reason
         if not context.steering and _accept_output(context):
             return True
     context.stop.enforce_limit("restarts", log.latest.restarts)

@@ -60,7 +60,7 @@ def as_tool(agent: Settings, **options: Any) -> Tool:
             if runner.is_live:
                 subagents.pass_on_usage(parent_log, record)
 
-        log.on_append = pass_on_usage
+        log.on_append.append(pass_on_usage)
         with runner.stopped_with_call():
             owner = Owner(new_conversation_id(), log)
             opening = _opening(log, prompt, resumes=False)

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import attrs
-import trio
 
 from .. import events
 from .._cancel import launch_gate
@@ -15,7 +14,7 @@ from .._state.sending import tokens_in
 from .._state.shortening import fair_limit, removed
 from .._text import Excerpt, clip, size
 from ..errors import ContextOverflow, ModelError
-from .attempt import Attempt, Question, announce
+from .attempt import Attempt, Question, announce, wait_to_retry
 from .context import ReplyContext
 from .retries import Retries, is_outage
 from .window import learn_stated_window, window_of
@@ -59,40 +58,33 @@ async def summarise(
         if not is_brief:
             request = attrs.evolve(question.request, max_output_tokens=settings.max_output_tokens)
             question = question._replace(request=request)
-        await announce(context, question)
+        started = await announce(context, question)
         attempt = Attempt(context, question)
         try:
             await attempt.stream()
         finally:
             output, report = attempt.account()
-            recorder.add_attempt(report, None)
+            recorder.add_attempt(started, report, None)
+        error = attempt.error
+        delay: float | None = 0.0
         if is_brief and _needs_more_tokens(output, report):
-            is_brief = False
-            continue
-        if attempt.error is None:
+            is_brief, error = False, error or ModelError("the summary needs more output tokens")
+        elif error is None:
             context.budget.enforce()
             # A summary that is complete has been paid for, so we keep it even if we are stopped.
             if output.incomplete:
                 await launch_gate()
             return _text_of(output, report)
-
-        if not isinstance(error := attempt.error, ModelError):
-            raise error
-        delay: float | None
-        if isinstance(error, ContextOverflow) and overflows < _OVERFLOWS:
+        elif isinstance(error, ContextOverflow) and overflows < _OVERFLOWS:
             learn_stated_window(writer, error)
-            overflows, longest, delay = overflows + 1, question.size // 2, 0.0
-        elif is_outage(error):
-            delay = retries.after_outage(error, writer)
-        else:
-            delay = retries.after_refusal()
-        if delay is None:
+            overflows, longest = overflows + 1, question.size // 2
+        elif isinstance(error, ModelError):
+            is_down = is_outage(error)
+            delay = retries.after_outage(error, writer) if is_down else retries.after_refusal()
+        if delay is None or not isinstance(error, ModelError):
             raise error
-        context.budget.enforce()
-        await launch_gate()
         failures += 1
-        recorder.publish(events.Retrying(failures, delay, error, reply_id=recorder.reply_id))
-        await trio.sleep(delay)
+        await wait_to_retry(context, failures, error, delay)
 
 
 def _needs_more_tokens(output: Message, report: events.UsageReported) -> bool:

@@ -214,6 +214,7 @@ class CallRunner:
                 self._timeout_at = self._scope.deadline = trio.current_time() + self._tool.timeout
                 self._grace.begin(self._timeout_at)
             trio.lowlevel.current_task().name = f"tool {self._tool.name}"
+            self.context.owner.live.add_start(recorder.log, self.call)
             recorder.start(self.call)
         if self._thread:
             return await self._thread.run(handler, self._tool_context)
@@ -297,8 +298,9 @@ class CallRunner:
     def report(self, text: str) -> None:
         if self.call.state is CallState.RUNNING and text:
             if self._progress is None:
-                limit = self.context.settings.limits.tool_output_bytes
-                self._progress = Progress(self.call.request, self.context.recorder, limit)
+                context, call = self.context, self.call
+                limit = context.settings.limits.tool_output_bytes
+                self._progress = Progress(call, context.recorder, context.owner.live, limit)
             self._progress.add(text)
 
     def break_off_progress(self) -> None:

@@ -18,6 +18,9 @@ strike. So each change happens whole or not at all, and a cancelled reply can st
 A model's response collects in a `Draft`, one for each attempt, and reaches the log when its stream
 has ended (`response`). A sub-agent has a log of its own inside its parent's (`subagents`).
 
+Followers are told the `Story` of the records. What has streamed and is not in a record yet, they
+get from the notes in `live`. `telling` puts the two in one order.
+
 Three verbs are used for three different ends. A call *finishes* when it gets its result. A reply's
 block *closes* when it appends its last record, and *ends* when that is written or the write has
 failed (`reply_states`). The reply is then *over*, unless it closed as parked.

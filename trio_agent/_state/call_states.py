@@ -11,7 +11,7 @@ class CallState(enum.StrEnum):
     ASKING = "asking"  # It waits for an approval.
     APPROVED = "approved"  # It has been allowed to run, and does not ask again.
     CLAIMED = "claimed"  # The intent to run it is on record.
-    RUNNING = "running"  # Known only to the process that runs it.
+    RUNNING = "running"
     HANDED_OUT = "handed_out"  # The application runs it.
     SUSPENDED = "suspended"  # Its sub-agent is parked.
     RESUMING = "resuming"  # The intent to go on with its sub-agent is on record.
@@ -30,8 +30,8 @@ class CallStep(enum.StrEnum):
     FINISH = "finish"
 
 
-# START has no record, because the tool begins in the same task step, before any write could be
-# durable. So a log that is loaded from a store goes from a claim straight to what follows START.
+# A tool begins in the same task step as START, before any write could be durable. So that step is
+# recorded late or never (see `Log.start`), and a loaded log may go from a claim to what follows it.
 TRANSITIONS: dict[CallState, dict[CallStep, CallState]] = {
     CallState.QUEUED: {
         CallStep.ASK: CallState.ASKING,
@@ -111,15 +111,26 @@ class TrackedCall:
     It has a `pending` exactly while it is asking or handed out, and a `result` exactly when it is
     done. Its `request` is the model's, unless a person has changed it: then it `is_edited`.
     If it `has_run` on an earlier worker, it may have had effects, whatever its state is now.
+    `claimed_at` is the position of its last claim, in the log at the root.
     """
 
-    __slots__ = ("has_run", "id", "is_edited", "pending", "request", "result", "state")
+    __slots__ = (
+        "claimed_at",
+        "has_run",
+        "id",
+        "is_edited",
+        "pending",
+        "request",
+        "result",
+        "state",
+    )
 
     def __init__(self, request: ToolCall) -> None:
         self.id = request.id
         self.request = request
         self.is_edited = self.has_run = False
         self.state = CallState.QUEUED
+        self.claimed_at = -1
         self.pending: Pending | None = None
         self.result: ToolResult | None = None
 

@@ -1,5 +1,6 @@
 """Going back in a conversation, copying one, and making one from messages."""
 
+import itertools
 from collections.abc import Iterable
 
 import attrs
@@ -10,9 +11,9 @@ from . import codec, subagents
 from .answering import new_reply_id
 from .call_states import outcome_unknown
 from .draft import new_call_id, plain_arguments
-from .log import Log
+from .log import Log, id_of_message
 from .recorder import Recorder
-from .records import Closed, Finished, Opened, Said
+from .records import Closed, Finished, Opened, Record, Said
 from .sending import checked_messages
 
 
@@ -55,17 +56,27 @@ def copy_of(log: Log, before: str | None) -> Log:
     if before is not None:
         check_cut(log, before)
     copy = Log()
-    for record in log.records:
+    for record, following in itertools.pairwise([*log.records, None]):
+        assert record is not None
         if isinstance(record, Said) and copy.id_for(record.message) == before:
             break
+        if isinstance(record, Opened) and _is_prompt(following, record.reply_id, before):
+            break  # Otherwise the copy would end in an empty reply.
         subagents.replay(copy, [record])
     if (reply_id := copy.current_reply_id) is not None:
-        if copy.latest_calls:  # The original may be running them now, just as a dead process might.
-            recorder = Recorder(copy, reply_id, subagents.ignore_events, None)
+        recorder = Recorder(copy, reply_id, subagents.ignore_events, None)
+        if copy.latest.reason is not None:
             recorder.open_reply()
-            recorder.stop_calls()
+        elif copy.latest_calls:  # The original may be running them, just as a dead process might.
+            recorder.recover_from_crash()
+        recorder.stop_calls()
         copy.append(Closed(reply_id, EndReason.INTERRUPTED))
     return copy
+
+
+def _is_prompt(record: Record | None, reply_id: str, message_id: str | None) -> bool:
+    is_from_user = isinstance(record, Said) and record.message.role == "user"
+    return is_from_user and message_id == id_of_message(reply_id, "user", 1)
 
 
 def log_from(messages: Iterable[Message]) -> Log:

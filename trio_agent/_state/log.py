@@ -30,6 +30,10 @@ from .records import (
 _WAITS_FOR = {CallStep.ASK: PendingKind.APPROVAL, CallStep.HAND_OUT: PendingKind.EXECUTION}
 
 
+def id_of_message(reply_id: str, role: str, number: int) -> str:
+    return f"{reply_id}-{role[0]}{number}"
+
+
 @attrs.define
 class LatestReply:
     """What the records say of the latest reply.
@@ -40,7 +44,8 @@ class LatestReply:
         is_unfinished: Whether it is open, or closed only because its worker was shutting down.
         is_stopped: Whether it is unfinished although a person had stopped it.
         steering: What `Reply.steer` gave it before its worker shut down, and it has yet to use.
-        cut_short: The finish reason of its last attempt, if that ran out of tokens or was refused.
+        finish_reason: That of its last attempt at a response.
+        opened_at: The position of its last `Opened`.
         only_compacts: Whether it is from `Agent.compact`.
         rounds, calls, tokens, cost, restarts: What it has spent of its `Limits`, in all its blocks.
         said: How many messages it has of each role.
@@ -52,7 +57,8 @@ class LatestReply:
     is_unfinished: bool = False
     is_stopped: bool = False
     steering: tuple[str, ...] = ()
-    cut_short: str | None = None
+    finish_reason: str | None = None
+    opened_at: int = -1
     only_compacts: bool = False
     restarts: int = 0
     rounds: int = 0
@@ -66,7 +72,7 @@ class LatestReply:
 class Log:
     """Owns a conversation's records, and the state that they add up to.
 
-    `append` refuses a record that would break one of these rules, and then changes nothing:
+    `append` refuses a record that would break one of these rules, and does not apply it:
 
     - No message comes between a response's calls and their results.
     - No call id is used twice.
@@ -76,7 +82,10 @@ class Log:
     Attributes:
         root: This log, or if it is a sub-agent's, the one at the top of its tree.
         records: All of them, in order.
-        on_append: Called with each record, once it has been applied.
+        path: The ids of the calls on the way from the root down to this log.
+        on_append: Functions that are called with each record, once it has been applied.
+        turn: Names the response that may be streaming now, in a way that every worker agrees on.
+            It is the position, in the root, of the last record that put an end to streamed text.
         history: The messages.
         usage: What all replies have spent, sub-agents included.
         calls: Every call, by id.
@@ -90,11 +99,18 @@ class Log:
     """
 
     def __init__(
-        self, *, root: "Log | None" = None, rule_prefix: str = "", can_park: bool = True
+        self,
+        *,
+        root: "Log | None" = None,
+        path: tuple[str, ...] = (),
+        rule_prefix: str = "",
+        can_park: bool = True,
     ) -> None:
         self.root = root or self
         self.records: list[Record] = []
-        self.on_append: Callable[[Record], object] | None = None
+        self.path = path
+        self.on_append: list[Callable[[Record], object]] = []
+        self.turn = -1
         self.history = History()
         self.usage = NO_USAGE
         self.calls: dict[str, TrackedCall] = {}
@@ -105,6 +121,7 @@ class Log:
         self.can_park = can_park
         self.subagent_logs: dict[str, Log] = {}
         self.logs_inside_tools: dict[str, list[Log]] = {}
+        self._unrecorded_starts: list[tuple[Log, str]] = root._unrecorded_starts if root else []  # noqa: SLF001
         self._rule_prefix = rule_prefix
         self._missing_results = 0
         self._results_id = ""  # That of the message that holds the latest calls' results.
@@ -135,9 +152,27 @@ class Log:
 
         It follows from the records alone, so it need not be stored, and format 1 has ids too.
         """
-        return f"{self.latest.id}-{role[0]}{self.latest.said.get(role, 0) + 1}"
+        return id_of_message(self.latest.id, role, self.latest.said.get(role, 0) + 1)
+
+    def start(self, call: TrackedCall) -> None:
+        """The call's tool begins. That is not worth a write, so it waits for the next record.
+
+        Only followers need the start, to tell things in their true order. If the next record is
+        the call's own result, the order is plain without it, and it is never recorded.
+        """
+        call.advance(CallStep.START)
+        self._unrecorded_starts.append((self, call.id))
+
+    def _record_starts(self, before: Record) -> None:
+        starts = self._unrecorded_starts.copy()
+        self._unrecorded_starts.clear()
+        if not (isinstance(before, Finished) and starts == [(self, before.result.call_id)]):
+            for log, call_id in starts:
+                log._add(Stepped(call_id, CallStep.START))  # noqa: SLF001
 
     def append(self, record: Record) -> None:
+        if self._unrecorded_starts:
+            self._record_starts(before=record)
         match record:
             case Stepped():
                 self._step(self._call(record.call_id), record.step, record.pending_id)
@@ -145,9 +180,13 @@ class Log:
                 self._finish(self._call(record.result.call_id), record.result)
             case Said():
                 self._say(record.message)
+                if record.message.role == "assistant":
+                    self._end_turn()
+            case Spent(retry=retry) if retry:
+                self._end_turn()
             case Spent(usage) | Nested(_, Spent(usage)):
-                if isinstance(record, Spent):
-                    self.latest.cut_short = record.cut_short
+                if isinstance(record, Spent) and record.finish_reason and not record.is_summary:
+                    self.latest.finish_reason = record.finish_reason
                 self.usage += usage
                 self.latest.usage += usage
                 self.latest.tokens += usage.total_tokens
@@ -160,11 +199,13 @@ class Log:
                 elif self.latest.reason is None:
                     self.latest.restarts += 1
                 self.latest.reason, self.latest.usage = None, NO_USAGE
-                self.latest.is_unfinished = True
+                self.latest.is_unfinished, self.latest.opened_at = True, len(self.records)
+                self._end_turn()
             case Closed():
                 self.latest.reason, self.latest.is_unfinished = record.reason, record.unfinished
                 self.latest.is_stopped &= record.unfinished
                 self.latest.steering = record.steering
+                self._end_turn()
             case Stopped():
                 self.latest.is_stopped = True
             case Withheld():
@@ -177,9 +218,15 @@ class Log:
                 self._rewind(record.message_id)
             case Allowed():
                 self.rules.add(record.rule)
+        self._add(record)
+
+    def _add(self, record: Record) -> None:
         self.records.append(record)
-        if self.on_append:
-            self.on_append(record)
+        for listener in self.on_append:
+            listener(record)
+
+    def _end_turn(self) -> None:
+        self.turn = len(self.root.records)
 
     def _call(self, call_id: str) -> TrackedCall:
         if call_id not in self.calls:
@@ -191,6 +238,8 @@ class Log:
         if step is CallStep.FINISH or (kind is None) != (pending_id is None):
             raise IllegalTransition(f"call {call.id!r} has a malformed step {step}")
         call.advance(step)
+        if step is CallStep.CLAIM:
+            call.claimed_at = len(self.root.records)
         if kind is not None and pending_id is not None:
             rule = self.rule_for(call.request) if kind is PendingKind.APPROVAL else None
             call.pending = Pending(pending_id, call.request, kind, rule=rule)

@@ -17,11 +17,12 @@ from .._data.messages import (
     ToolStatus,
     answer_in,
 )
-from .._data.model import CUT_SHORT
-from ..errors import UsageError
+from .._data.usage import NO_USAGE
+from ..errors import ModelError, UsageError
 from . import subagents
 from .answering import edited_arguments, new_pending_id
 from .call_states import CallState, CallStep, TrackedCall
+from .failures import name_of_error
 from .log import Log
 from .records import (
     Allowed,
@@ -30,6 +31,7 @@ from .records import (
     Edited,
     Finished,
     Opened,
+    Retry,
     Rewound,
     Said,
     Spent,
@@ -83,7 +85,7 @@ class Recorder:
         was_left_open = self.log.latest.is_unfinished
         self.log.append(Opened(self.reply_id))
         if was_left_open:
-            self._recover_from_crash()
+            self.recover_from_crash()
 
     def open_to_compact(self) -> None:
         """Open for `Agent.compact`, which leaves a parked or unfinished reply as it finds it."""
@@ -94,7 +96,7 @@ class Recorder:
             self._as_found = Closed(self.reply_id, reason, latest.is_unfinished, latest.steering)
         self.log.append(Opened(self.reply_id, only_compacts=self.reply_id != latest.id))
 
-    def _recover_from_crash(self) -> None:
+    def recover_from_crash(self) -> None:
         """Finish the calls that its worker left. Those that wait for an answer still wait."""
         for recorder, call in self._calls_of_all_agents():
             if call.result or call.pending or subagents.park_after_crash(recorder.log, call):
@@ -133,14 +135,14 @@ class Recorder:
         if self._as_found is None:
             self.stop_calls()
 
-    def close_reply(self, reason: EndReason) -> None:
+    def close_reply(self, reason: EndReason, error: Exception | None = None) -> None:
         """Append the reply's last record. Unless it parks, `close_calls` comes first."""
         if self._as_found is not None:
             self.log.append(self._as_found)
             return
         if reason in (EndReason.INTERRUPTED, EndReason.LIMIT_EXCEEDED):
             self._make_stop_visible()
-        self.log.append(Closed(self.reply_id, reason))
+        self.log.append(Closed(self.reply_id, reason, error=_name_or_none(error)))
 
     def _make_stop_visible(self) -> None:
         """Tell the model of a stop that came between rounds, and so cut no response and no call.
@@ -152,28 +154,47 @@ class Recorder:
 
     # Messages
 
-    def add_user_text(self, text: str) -> None:
-        self.log.append(Said(Message("user", (TextPart(text),))))
+    def add_user_text(self, text: str, *, steers: bool = False) -> None:
+        self.log.append(Said(Message("user", (TextPart(text),)), steers))
 
     def add_steering(self, text: str) -> None:
         message_id = self.log.next_message_id("user")
-        self.add_user_text(text)
+        self.add_user_text(text, steers=True)
         self.publish(events.Steered(text, message_id=message_id, reply_id=self.reply_id))
 
-    def add_attempt(self, report: events.UsageReported, response: Message | None) -> None:
+    def add_attempt(
+        self,
+        request: events.RequestStarted,
+        report: events.UsageReported,
+        response: Message | None,
+    ) -> None:
         """`response` is None if there is none yet, as when another attempt or a review follows."""
-        reason = report.finish_reason
-        self.log.append(Spent(report.usage, reason if reason in CUT_SHORT else None))
+        self.log.append(
+            Spent(
+                report.usage,
+                report.finish_reason,
+                request.model,
+                request.tokens,
+                request.window,
+                _name_or_none(report.error),
+                is_summary=request.message_id is None,
+            )
+        )
         if response is None:
             self.publish(report)
         else:
             self.add_response(response, report)
 
+    def add_retry(self, attempt: int, delay: float, error: ModelError) -> None:
+        self.log.append(Spent(NO_USAGE, retry=Retry(attempt, delay, name_of_error(error))))
+        self.publish(events.Retrying(attempt, delay, error, reply_id=self.reply_id))
+
     def withhold(self, suspects: Suspects) -> None:
         """The provider has taken a request without these files, so they stay out from now on."""
         assert suspects.guess is not None
         assert suspects.error is not None
-        self.log.append(suspects.guess)
+        files = tuple((f.media_type, f.name) if f.name else (f.media_type,) for f in suspects.files)
+        self.log.append(attrs.evolve(suspects.guess, files=files))
         for file in suspects.files:
             self.publish(
                 events.AttachmentWithheld(
@@ -181,8 +202,9 @@ class Recorder:
                 )
             )
 
-    def compact(self, record: Compacted) -> None:
-        self.log.append(record)
+    def compact(self, record: Compacted, error: ModelError | None) -> None:
+        self.log.append(attrs.evolve(record, error=_name_or_none(error)))
+        self.publish(event_of_compaction(record, error, self.log))
 
     def add_response(self, response: Message, *first: events.Event) -> None:
         self.log.append(Said(response))
@@ -230,9 +252,10 @@ class Recorder:
         self.log.append(Stepped(call.id, CallStep.CLAIM))
 
     def start(self, call: TrackedCall) -> None:
-        resumes = call.state is CallState.RESUMING
-        call.advance(CallStep.START)
-        if not resumes:
+        if call.state is CallState.RESUMING:
+            call.advance(CallStep.START)
+        else:
+            self.log.start(call)
             self.publish(events.ToolStarted(call.request, reply_id=self.reply_id))
 
     def suspend(self, call: TrackedCall) -> None:
@@ -264,3 +287,20 @@ class Recorder:
         self.publish(
             *subagent_events, events.ToolFinished(call.request, result, reply_id=self.reply_id)
         )
+
+
+def event_of_compaction(record: Compacted, error: ModelError | None, log: Log) -> events.Compacted:
+    """Call this just after the record has been appended."""
+    view = log.history.for_models
+    return events.Compacted(
+        record.before,
+        view.tokens_in(max(record.others + view.size, 0)),
+        summarised=record.summarised,
+        clipped=record.clip is not None,
+        error=error,
+        reply_id=log.latest.id,
+    )
+
+
+def _name_or_none(error: Exception | None) -> str | None:
+    return None if error is None else name_of_error(error)

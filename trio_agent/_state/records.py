@@ -1,6 +1,10 @@
 """Records: the facts that a conversation is made of.
 
 Their names, in lower case, and their fields are the stored format, which docs/storing.md describes.
+
+The first release refuses a kind of record that it does not know, but ignores such a field. So what
+only followers need is kept in fields, and that release can still read a plain conversation. An
+`error` is the text that `failures.name_of_error` gives.
 """
 
 from typing import TypeAlias
@@ -25,21 +29,37 @@ class Opened:
 
 @attrs.frozen
 class Said:
-    """A message from the user or the model."""
+    """A message from the user or the model. One that `steers` joined a running reply."""
 
     message: Message
+    steers: bool = False
+
+
+@attrs.frozen
+class Retry:
+    """The fields of the event `Retrying`."""
+
+    attempt: int
+    delay: float
+    error: str
 
 
 @attrs.frozen
 class Spent:
-    """The usage of one model attempt.
+    """One model attempt, with the fields of its `RequestStarted` and its `UsageReported`.
 
-    `cut_short` is its finish reason, if it ran out of tokens or was refused. Only a worker that
-    takes the reply up needs that, so a release that ignores it can still read the record.
+    It has only its `usage` if it is from the first release, or from a sub-agent inside a tool. A
+    record with a `retry` is no attempt and has no tokens: it says that another attempt follows.
     """
 
     usage: Usage
-    cut_short: str | None = None
+    finish_reason: str | None = None
+    model: str = ""
+    tokens: int = 0
+    window: int | None = None
+    error: str | None = None
+    is_summary: bool = False
+    retry: Retry | None = None
 
 
 @attrs.frozen
@@ -75,10 +95,14 @@ class Allowed:
 
 @attrs.frozen
 class Withheld:
-    """The attachments so far that have these SHA-256 digests are no longer sent to the model."""
+    """The attachments so far that have these SHA-256 digests are no longer sent to the model.
+
+    `files` has the media type and then the name of each, for followers.
+    """
 
     digests: tuple[str, ...]
     reason: str
+    files: tuple[tuple[str, ...], ...] = ()
 
 
 @attrs.frozen
@@ -111,11 +135,17 @@ class Compacted:
         summary: It replaces the oldest messages, and any earlier summary.
         stubs_through: Up to and including this message, stubs replace tools' outputs and files.
         clip: In what is left, each text from the user or a tool is clipped to this many bytes.
+        before, summarised, error: As in the event.
+        others: The bytes that the request had beside its messages.
     """
 
     summary: Summary | None = None
     stubs_through: str | None = None
     clip: int | None = None
+    before: int = 0
+    others: int = 0
+    summarised: bool = False
+    error: str | None = None
 
 
 @attrs.frozen
@@ -135,6 +165,7 @@ class Closed:
     reason: EndReason
     unfinished: bool = False
     steering: tuple[str, ...] = ()
+    error: str | None = None
 
 
 Plain: TypeAlias = (

@@ -41,7 +41,12 @@ class Response:
         return self.message is not None and _has_calls(self.message)
 
     def add_attempt(
-        self, output: Message, report: events.UsageReported, *, will_retry: bool
+        self,
+        request: events.RequestStarted,
+        output: Message,
+        report: events.UsageReported,
+        *,
+        will_retry: bool,
     ) -> None:
         if self.paused_parts:
             output = attrs.evolve(output, parts=self.paused_parts + output.parts)
@@ -56,7 +61,7 @@ class Response:
         else:
             self.message = output
         self._recorder.finish_reason = report.finish_reason
-        self._recorder.add_attempt(report, self.message)
+        self._recorder.add_attempt(request, report, self.message)
 
     @property
     def to_review(self) -> Message | None:

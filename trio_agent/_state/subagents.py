@@ -12,6 +12,7 @@ A tool may also call a sub-agent from its own code, any number of times. We coul
 code in the middle, so such a sub-agent cannot park, and the parent records only its usage.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
@@ -33,7 +34,7 @@ def log_of(parent: Log, call: TrackedCall) -> Log:
     """The log of the sub-agent that is this call's tool. It is made on first use."""
     if call.id not in parent.subagent_logs:
         child = parent.subagent_logs[call.id] = _new_log(parent, call, can_park=parent.can_park)
-        child.on_append = functools.partial(_nest, parent, call.id)
+        child.on_append.append(functools.partial(_nest, parent, call.id))
     return parent.subagent_logs[call.id]
 
 
@@ -46,7 +47,8 @@ def log_inside_tool(parent: Log, call: TrackedCall) -> Log:
 
 
 def _new_log(parent: Log, call: TrackedCall, *, can_park: bool) -> Log:
-    return Log(root=parent.root, rule_prefix=f"{parent.rule_for(call.request)}/", can_park=can_park)
+    path, prefix = (*parent.path, call.id), f"{parent.rule_for(call.request)}/"
+    return Log(root=parent.root, path=path, rule_prefix=prefix, can_park=can_park)
 
 
 def _nest(parent: Log, call_id: str, record: Record) -> None:
@@ -59,24 +61,36 @@ def _nest(parent: Log, call_id: str, record: Record) -> None:
 def pass_on_usage(parent: Log, record: Record) -> None:
     """What `_nest` is to a stored sub-agent, this is to one that is called inside a tool."""
     match record:
-        case Spent(usage) | Nested(_, Spent(usage)):
+        case Spent(usage, retry=None) | Nested(_, Spent(usage, retry=None)):
             parent.append(Spent(usage))
+
+
+def log_at(root: Log, path: Iterable[str]) -> Log:
+    """The log that these call ids lead to. Raises `KeyError` if there is no such call."""
+    log = root
+    for call_id in path:
+        log = log_of(log, log.calls[call_id])
+    return log
 
 
 def replay(root: Log, records: Iterable[Record]) -> None:
     """Append stored records, each to the log in the tree that first had it."""
-    for record in records:
-        log = root
-        try:
+    with damage_as_format_error(root):
+        for record in records:
             if isinstance(record, Nested):
-                for call_id in record.calls:
-                    log = log_of(log, log.calls[call_id])
-                record = record.record
-            log.append(record)
-        except (IllegalTransition, KeyError) as error:
-            raise FormatError(
-                f"the conversation is damaged at record {len(root.records)}: {error!r}"
-            ) from error
+                log_at(root, record.calls).append(record.record)
+            else:
+                root.append(record)
+
+
+@contextlib.contextmanager
+def damage_as_format_error(root: Log) -> Iterator[None]:
+    try:
+        yield
+    except (IllegalTransition, KeyError) as error:
+        raise FormatError(
+            f"the conversation is damaged at record {len(root.records)}: {error!r}"
+        ) from error
 
 
 def publisher(parent: Log, call: TrackedCall, publish: Publish) -> Publish:

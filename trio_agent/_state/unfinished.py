@@ -7,14 +7,23 @@ have results, some have not started, and some were running, with an outcome that
 new prompt or a Stop, gives it up instead: see `Recorder.open_reply`.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import TypeAlias
+
+import attrs
 
 from .._data.messages import EndReason, ToolStatus
+from .._data.model import Reasoning, Text
+from .._data.usage import Usage
 from . import subagents
 from .call_states import CallState, CallStep, TrackedCall
+from .draft import Draft
+from .live import WORDS, Note, call_of, is_current
 from .log import Log
 from .recorder import Recorder
-from .records import Closed, Opened, Stepped, Stopped
+from .records import Closed, Opened, Said, Spent, Stepped, Stopped
+
+Price: TypeAlias = Callable[[str, Usage], Usage]
 
 
 def put_down(recorder: Recorder, steering: Sequence[str]) -> None:
@@ -35,6 +44,31 @@ def note_stop(log: Log) -> None:
     """Cleanup takes time. If the worker dies in it, the next has to know of the user's Stop."""
     if not log.latest.is_stopped:
         log.append(Stopped())
+
+
+def keep_what_was_seen(root: Log, notes: Iterable[Note], price: Price) -> None:
+    """Record the starts and the cut responses that a dead worker has left. `Opened` follows.
+
+    Followers have read these notes, and the next worker must not pretend that they were never said.
+    """
+    responses: dict[int, list[Note]] = {}
+    for note in notes:
+        if not is_current(root, note):
+            continue
+        if note.kind in WORDS:
+            responses.setdefault(note.key, []).append(note)
+        elif note.kind == "start" and call_of(root, note).state is CallState.CLAIMED:
+            subagents.log_at(root, note.path[:-1]).append(Stepped(note.path[-1], CallStep.START))
+    for words in responses.values():
+        if words[0].request is not None:
+            model, tokens, window = words[0].request
+            draft = Draft(used_ids=())
+            for note in words:
+                draft.add(Text(note.text) if note.kind == "text" else Reasoning(note.text))
+            usage = attrs.evolve(draft.usage(complete=False, request_size=0), input_tokens=tokens)
+            log = subagents.log_at(root, words[0].path)
+            log.append(Spent(price(model, usage), EndReason.WORKER_LOST, model, tokens, window))
+            log.append(Said(draft.message(complete=False)))
 
 
 def reopen(recorder: Recorder) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
+from .._conversation.board import Glance, Mark, Post
 from .._conversation.browsing import ConversationInfo, Query
 from ..errors import FormatError, StoreError
 
@@ -13,7 +14,7 @@ TABLES_VERSION = 1
 SHORT_READ = 100
 
 NOT_MIGRATED = (
-    "its tables are those of an earlier release, without titles and states:"
+    "its tables are those of an earlier release, without titles, states and live text:"
     " open the store once as a user who may change them"
 )
 
@@ -42,12 +43,19 @@ class Append(NamedTuple):
     records: Sequence[str]
 
 
+class Posting(NamedTuple):
+    id: str
+    token: str
+    post: Post
+
+
 class News(NamedTuple):
-    """The tokens of the leases to which something has happened."""
+    """The tokens of the leases to which something has happened. `steering` has lines for each."""
 
     lost: Collection[str] = ()
     renewed: Collection[str] = ()
     asked_to_stop: Collection[str] = ()
+    steering: Collection[tuple[str, str]] = ()
 
 
 class Database(Protocol):
@@ -77,6 +85,18 @@ class Database(Protocol):
         """False if the lease is lost, or `start` is not the conversation's length."""
 
     def release(self, claims: list[Claim]) -> Sequence[StoreError | None]: ...
+
+    def post(self, postings: list[Posting]) -> Sequence[StoreError | None]:
+        """One whose lease is lost does nothing."""
+
+    def glance(self, reads: list[Read]) -> Sequence[Glance | StoreError]:
+        """Here a read's `start` is the number of the last post that is not wanted."""
+
+    def changed(self, marks: Sequence[Mark]) -> Sequence[str]:
+        """The ids of the conversations for which these are out of date."""
+
+    def send_steering(self, conversation_id: str, line: str) -> None:
+        """Leave the line for the next `poll` of the lease's holder, if there is one."""
 
     def release_later(self, claim: Claim) -> None:
         """Note, without blocking, a lease whose release has failed. `poll` tries again."""

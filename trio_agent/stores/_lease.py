@@ -2,17 +2,25 @@
 
 import secrets
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import trio
 
+from .._conversation.board import Post
 from .._conversation.storage import Lease
 from ..errors import StoreError
-from ._database import Append, Claim, Database
+from ._database import Append, Claim, Database, Posting
 from ._jobs import Job, Jobs
 
 
 class ThreadedLease(Lease):
-    """Owns one lease's token, and what we know of whether it is still held."""
+    """Owns one lease's token, and what we know of whether it is still held.
+
+    It is also its holder's seat at the board.
+
+    Attributes:
+        on_steering: Called with each line that has been sent to the holder.
+    """
 
     def __init__(
         self,
@@ -25,6 +33,7 @@ class ThreadedLease(Lease):
         on_release: Callable[[str], object],
     ) -> None:
         self.token = secrets.token_hex(16)
+        self.on_steering: Callable[[str], None] | None = None
         self._claim = Claim(conversation_id, self.token, reply_id)
         self._news = trio.Event()
         self._jobs = jobs
@@ -32,7 +41,7 @@ class ThreadedLease(Lease):
         self._id = conversation_id
         self._timeout = timeout
         self._on_release = on_release
-        self._latest_job: Job[bool] | None = None  # The next has to come after it.
+        self._latest_job: Job[Any] | None = None  # The next has to come after it.
         self._expires = trio.current_time() + timeout  # At the earliest.
         self._loss: str | None = None
 
@@ -64,6 +73,17 @@ class ThreadedLease(Lease):
                 f"conversation {self._id!r} was not written: its lease is lost, or it has changed"
             )
         self.renewed(asked_at)
+
+    @trio.lowlevel.enable_ki_protection
+    async def post(self, post: Post) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        request = Posting(self._id, self.token, post)
+        job = Job(self._database.post, request, size=len(post.text))
+        self._latest_job = self._jobs.submit(job, after=self._latest_job)
+        await job.wait()
+
+    def leave(self) -> None:
+        self.on_steering = None
 
     async def watch(self) -> None:
         # The checkpoint comes first. Suppose that the worker freezes until its lease has expired.

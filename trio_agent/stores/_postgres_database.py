@@ -14,10 +14,22 @@ from typing import Any
 
 import psycopg
 
+from .._conversation.board import Glance, Mark
 from .._conversation.browsing import ConversationInfo, Query
 from ..errors import StoreError
+from . import _postgres_posts as posts
 from . import _postgres_tables as tables
-from ._database import NOT_MIGRATED, SHORT_READ, Append, Claim, Locked, News, Read, whole_or_error
+from ._database import (
+    NOT_MIGRATED,
+    SHORT_READ,
+    Append,
+    Claim,
+    Locked,
+    News,
+    Posting,
+    Read,
+    whole_or_error,
+)
 from ._postgres_connections import Connections
 
 # By the database's clock, so that the workers' clocks need not agree.
@@ -58,7 +70,7 @@ class PostgresDatabase:
         return isinstance(cause, psycopg.OperationalError | OSError)
 
     def open(self) -> None:
-        tables.prepare(self._connections)
+        self._is_migrated = tables.prepare(self._connections)
 
     def close(self) -> None:
         with contextlib.suppress(StoreError):
@@ -180,6 +192,60 @@ class PostgresDatabase:
             for each in appends
         ]
 
+    # The board
+
+    def post(self, postings: list[Posting]) -> Sequence[StoreError | None]:
+        self._check_migrated()
+        ids, tokens, each = _columns(postings)
+        spans = [(token, *span) for _, token, post in postings for span in post.removes]
+        owners, firsts, lasts = _columns(spans) or ([], [], [])
+        rows = self._run(
+            posts.WRITE,
+            ids=ids,
+            tokens=tokens,
+            numbers=[post.number for post in each],
+            posts=[post.text for post in each],
+            owners=owners,
+            firsts=firsts,
+            lasts=lasts,
+        )
+        skipped = {token for [token] in rows}
+        return [self._locked(id) if token in skipped else None for id, token, _ in postings]
+
+    def glance(self, reads: list[Read]) -> Sequence[Glance]:
+        self._check_migrated()
+        ids, after = _columns(reads)
+        rows = self._run(posts.glance(_LEASED), ids=ids, after=after)
+        return [Glance(Mark(id, *row[:3]), row[3]) for id, row in zip(ids, rows, strict=True)]
+
+    def changed(self, marks: Sequence[Mark]) -> Sequence[str]:
+        ids, lengths, held, newest = _columns(marks)
+        rows = self._run(posts.changed(_LEASED), ids=ids, lengths=lengths, held=held, newest=newest)
+        return [id for [id] in rows]
+
+    def send_steering(self, conversation_id: str, line: str) -> None:
+        self._check_migrated()
+        self._run(
+            f"""UPDATE trio_agent_conversations c SET steering = concat(steering, %(line)s::text)
+            WHERE id = %(id)s AND {_LEASED} RETURNING pg_notify(holder, '')""",
+            id=conversation_id,
+            line=f"{line}\n",
+        )
+
+    def _take_steering(self, tokens: Sequence[str]) -> Sequence[Any]:
+        """If this fails, the steering can wait for the next poll. The rest of the news cannot."""
+        try:
+            return self._run(
+                """WITH taken AS (
+                    SELECT id, steering FROM trio_agent_conversations
+                    WHERE token = ANY(%(tokens)b::text[]) FOR NO KEY UPDATE SKIP LOCKED
+                ) UPDATE trio_agent_conversations c SET steering = NULL FROM taken
+                WHERE c.id = taken.id RETURNING token, coalesce(taken.steering, '')""",
+                tokens=tokens,
+            )
+        except StoreError:
+            return ()
+
     # Leases
 
     def acquire(self, claims: list[Claim]) -> Sequence[bool | StoreError]:
@@ -254,18 +320,20 @@ class PostgresDatabase:
         # A lease is renewed once a fifth of its time is gone. Writing them all at every poll would
         # be most of the database's work.
         ours = "FROM trio_agent_conversations WHERE token = ANY(%(tokens)b::text[])"
-        [[lost, renewed, asked_to_stop]] = self._run(
+        steering = "steering" if self._is_migrated else "NULL AS steering"
+        [[lost, renewed, asked_to_stop, steered]] = self._run(
             f"""WITH renewed AS (
                 UPDATE trio_agent_conversations SET expires = {_RENEWED} WHERE id = ANY(ARRAY(
                     SELECT id {ours} AND expires < now() + make_interval(secs => %(lease)s * 0.8)
                     FOR NO KEY UPDATE SKIP LOCKED
                 )) RETURNING token
-            ), held AS (SELECT token, stop {ours})
+            ), held AS (SELECT token, stop, {steering} {ours})
             SELECT ARRAY(SELECT unnest(%(tokens)b::text[]) EXCEPT SELECT token FROM held),
-                ARRAY(TABLE renewed), ARRAY(SELECT token FROM held WHERE stop)""",
+                ARRAY(TABLE renewed), ARRAY(SELECT token FROM held WHERE stop),
+                ARRAY(SELECT token FROM held WHERE steering IS NOT NULL)""",
             tokens=tokens,
         )
-        return News(lost, renewed, asked_to_stop)
+        return News(lost, renewed, asked_to_stop, self._take_steering(steered) if steered else ())
 
 
 def _columns(rows: Iterable[tuple[Any, ...]]) -> list[list[Any]]:

@@ -81,6 +81,16 @@ _FILL_IN = f"""
     ) SELECT max(id) FROM these
 """
 
+_FOR_FOLLOWING = """
+    ALTER TABLE trio_agent_conversations ADD steering text;
+    CREATE TABLE trio_agent_posts (
+        conversation text REFERENCES trio_agent_conversations ON DELETE CASCADE,
+        number bigint,
+        post text NOT NULL,
+        PRIMARY KEY (conversation, number)
+    )
+"""
+
 _INDEXES = {
     "trio_agent_by_prefix": '(id COLLATE "C")',
     "trio_agent_by_time": "(written, id) WHERE length > 0",
@@ -98,14 +108,15 @@ def check(version: object) -> None:
     check_version("the database", version, TABLES_VERSION)
 
 
-def prepare(connections: Connections) -> None:
+def prepare(connections: Connections) -> bool:
+    """Returns whether the tables are up to date."""
     # Asked first, so that a role that may not create tables can use those that exist.
     if not connections.run(f"SELECT {_exists('trio_agent_format')}")[0][0]:
         _step(connections, _FIRST_RELEASE, unless=_exists("trio_agent_format"))
     [[version, is_migrated]] = connections.run(f"SELECT {VERSION}, {IS_MIGRATED}")
     check(version)
     if is_migrated:
-        return
+        return True
     try:
         _migrate(connections)
     except StoreError as error:
@@ -113,12 +124,16 @@ def prepare(connections: Connections) -> None:
         if not isinstance(error.__cause__, may_not):
             raise
         logger.warning(
-            "%s. Until then, browse() and set_title() fail", connections.error(NOT_MIGRATED)
+            "%s. Until then, browse(), set_title(), follow() and steer() fail",
+            connections.error(NOT_MIGRATED),
         )
+        return False
+    return True
 
 
 def _migrate(connections: Connections) -> None:
     _step(connections, _COLUMNS, unless=_HAS_COLUMNS)
+    _step(connections, _FOR_FOLLOWING, unless=_exists("trio_agent_posts"))
     after = ""
     while after is not None:
         [[after]] = connections.run(_FILL_IN, {"after": after})

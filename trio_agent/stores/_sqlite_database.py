@@ -5,11 +5,13 @@ import sqlite3
 import time
 from collections.abc import Sequence
 
+from .._conversation.board import Glance, Mark
 from .._conversation.browsing import ConversationInfo, Query
 from ..errors import StoreError
+from . import _sqlite_posts as posts
 from . import _sqlite_queries as queries
 from . import _sqlite_tables as tables
-from ._database import NOT_MIGRATED, Append, Claim, News, Read
+from ._database import NOT_MIGRATED, Append, Claim, News, Posting, Read
 from ._presence import Presence, clear_away, is_present, names_with_files
 from ._sqlite_file import SQLiteFile
 from ._sqlite_queries import Row, as_json, rows_of
@@ -31,6 +33,9 @@ class SQLiteDatabase:
         # What the last poll found, and SQLite's count of other connections' commits at that time.
         self._news = News()
         self._news_version: int | None = None
+        # Marks that hold for as long as nobody writes, and the count of all writes at that time.
+        self._idle_marks: set[Mark] = set()
+        self._marks_version: object = None
 
     @property
     def _file(self) -> SQLiteFile:
@@ -67,6 +72,7 @@ class SQLiteDatabase:
             self._catch_up_on_chores()
             self._opened.close()
         self._opened, self._news, self._news_version = None, News(), None
+        self._marks_version = None
 
     def _check_migrated(self) -> None:
         if not self._is_migrated:
@@ -162,11 +168,56 @@ class SQLiteDatabase:
         self._last_written = max(time.time(), self._last_written + 2e-6)
         return self._last_written
 
+    # The board
+
+    def post(self, postings: list[Posting]) -> Sequence[None]:
+        self._check_migrated()
+        with self._file.writing() as db:
+            rows = queries.conversations(db, [each.id for each in postings])
+            posts.write(db, [each for each in postings if rows[each.id].token == each.token])
+        return [None] * len(postings)
+
+    def glance(self, reads: list[Read]) -> Sequence[Glance]:
+        self._check_migrated()
+        with self._file.reading() as db:
+            marks, found = self._marks(db, [read.id for read in reads]), posts.read(db, reads)
+        return [Glance(marks[read.id], texts) for read, texts in zip(reads, found, strict=True)]
+
+    def _marks(self, db: sqlite3.Connection, ids: Sequence[str]) -> dict[str, Mark]:
+        rows = queries.conversations(db, ids)
+        held, newest = self._live_among(rows), posts.newest(db, ids)
+        return {id: Mark(id, rows[id].length, id in held, newest[id]) for id in ids}
+
+    def changed(self, marks: Sequence[Mark]) -> Sequence[str]:
+        with self._file.reading() as db:
+            version = db.execute("PRAGMA data_version").fetchall(), db.total_changes
+            if version != self._marks_version or len(self._idle_marks) > 2 * len(marks):
+                self._idle_marks, self._marks_version = set(), version
+            # A holder can die without a write, so a conversation that is held is always looked at.
+            if not (marks := [mark for mark in marks if mark not in self._idle_marks]):
+                return []
+            now = self._marks(db, [mark.id for mark in marks])
+        self._idle_marks.update(mark for mark in now.values() if not mark.is_held)
+        return [mark.id for mark in marks if now[mark.id] != mark]
+
+    def send_steering(self, conversation_id: str, line: str) -> None:
+        self._check_migrated()
+        with self._file.writing() as db:
+            if self._live_replies(db, [conversation_id]):
+                db.execute(
+                    "UPDATE trio_agent_conversations SET steering = coalesce(steering, '') || ?"
+                    " WHERE id = ?",
+                    (f"{line}\n", conversation_id),
+                )
+        self._news_version = None
+
     # Leases
 
     def _live_replies(self, db: sqlite3.Connection, ids: Sequence[str]) -> dict[str, str]:
         """The reply that holds each of these conversations, for those that are held."""
-        rows = queries.conversations(db, ids)
+        return self._live_among(queries.conversations(db, ids))
+
+    def _live_among(self, rows: dict[str, Row]) -> dict[str, str]:
         ours = self._presence.name if self._presence else None
         others = {row.holder for row in rows.values() if row.holder not in (None, ours)}
         gone = {name for name in others if not is_present(self._path, str(name))}
@@ -240,15 +291,33 @@ class SQLiteDatabase:
 
     def poll(self, tokens: Sequence[str]) -> News:
         self._catch_up_on_chores()
+        source = "trio_agent_conversations WHERE holder = ?"
+        ours = [self._presence.name if self._presence else None]
         with self._file.reading() as db:
             [[version]] = db.execute("PRAGMA data_version").fetchall()
-            if version != self._news_version:
-                source = "trio_agent_conversations WHERE holder = ?"
-                ours = [self._presence and self._presence.name]
-                stops = dict(queries.select(db, "token, stop", source, ours))
-                self._news_version = version
-                self._news = News(
-                    lost=[token for token in tokens if token not in stops],
-                    asked_to_stop=[token for token, stop in stops.items() if stop],
-                )
-        return self._news
+            if version == self._news_version:
+                return self._news
+            steering = "steering NOT NULL" if self._is_migrated else "false"
+            rows = queries.select(db, f"token, stop, {steering}", source, ours)
+        known = {token for token, _, _ in rows}
+        self._news = News(
+            lost=[token for token in tokens if token not in known],
+            asked_to_stop=[token for token, stop, _ in rows if stop],
+        )
+        taken: list[tuple[str, str]] = []
+        if any(has_steering for _, _, has_steering in rows):
+            try:
+                taken = self._take_steering(ours)
+            except StoreError:  # It can wait for the next poll, and a Stop must not.
+                return self._news
+        self._news_version = version
+        return self._news._replace(steering=taken)
+
+    def _take_steering(self, holder: Sequence[str | None]) -> list[tuple[str, str]]:
+        where = "WHERE holder = ? AND steering NOT NULL"
+        with self._file.writing() as db:
+            rows = queries.select(
+                db, "token, steering", f"trio_agent_conversations {where}", holder
+            )
+            db.execute(f"UPDATE trio_agent_conversations SET steering = NULL {where}", holder)
+        return rows

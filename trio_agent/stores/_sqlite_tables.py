@@ -62,8 +62,25 @@ _FOR_BROWSING = (
         ON trio_agent_conversations (ending, {UPDATED}, id) WHERE length > 0""",
 )
 
+_FOR_FOLLOWING = (
+    "ALTER TABLE trio_agent_conversations ADD COLUMN steering TEXT",
+    """CREATE TABLE trio_agent_posts (
+        conversation TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        post TEXT NOT NULL,
+        PRIMARY KEY (conversation, number)
+    )""",
+    """CREATE TRIGGER trio_agent_deleted AFTER DELETE ON trio_agent_conversations BEGIN
+        DELETE FROM trio_agent_posts WHERE conversation = OLD.id;
+    END""",
+)
+
 # Each migration, by the name of something that it makes.
-_MIGRATIONS = {"trio_agent_format": _FIRST_RELEASE, "trio_agent_by_ending": _FOR_BROWSING}
+_MIGRATIONS = {
+    "trio_agent_format": _FIRST_RELEASE,
+    "trio_agent_by_ending": _FOR_BROWSING,
+    "trio_agent_posts": _FOR_FOLLOWING,
+}
 
 
 def _has(db: sqlite3.Connection, name: str) -> bool:

@@ -1,7 +1,9 @@
 """The trio side of a store whose database driver blocks."""
 
+import contextlib
 import datetime
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Self, TypeVar
 
@@ -9,6 +11,7 @@ import trio
 
 from .._cancel import cleanup_scope
 from .._checks import check_count, check_id, is_id
+from .._conversation.board import Seat
 from .._conversation.browsing import ConversationInfo, State, checked_query, checked_title
 from .._conversation.cache import Cache
 from .._conversation.conversation import Conversation, conversation_of
@@ -17,6 +20,7 @@ from .._conversation.store import Store
 from .._entry import require_trio
 from .._state import codec
 from ..errors import ConversationBusy, StoreError, UsageError
+from ._board import DatabaseBoard
 from ._database import Database, News, Read
 from ._jobs import BATCH_BYTES, Job, Jobs
 from ._lease import ThreadedLease
@@ -25,7 +29,7 @@ T = TypeVar("T")
 
 
 class ThreadedStore(Store):
-    """While it is open, it owns its threads, its cache, its leases, and the task that polls."""
+    """While it is open, it owns its threads, its cache, its leases, and the tasks that poll."""
 
     def __init__(
         self,
@@ -46,6 +50,8 @@ class ThreadedStore(Store):
         self._cache = Cache(cache_bytes)
         self._jobs: Jobs | None = None
         self._leases: dict[str, ThreadedLease] = {}
+        self._latest_leases = weakref.WeakValueDictionary[str, ThreadedLease]()  # By conversation.
+        self._board = DatabaseBoard(self, database, self._open_jobs, self._take_seat)
         # The releases that undo cancelled acquires. A new try for that id must not overtake one.
         self._given_up: dict[str, Job[None]] = {}
         self._has_leases = trio.lowlevel.ParkingLot()
@@ -72,6 +78,7 @@ class ThreadedStore(Store):
     async def __aexit__(self, *_: object) -> None:
         self._poller_scope.cancel()
         self._cache.clear()
+        self._board.wake_all()  # Their next read tells them that the store is closed.
         for lease in list(self._leases.values()):
             lease.lose("the store was closed while the reply ran")
             lease.release_soon()
@@ -139,6 +146,7 @@ class ThreadedStore(Store):
                 raise _busy(conversation_id)
         finally:
             self._cache.forget(conversation_id)
+            self._board.wake(conversation_id)
 
     @trio.lowlevel.enable_ki_protection
     async def acquire(self, conversation_id: str, reply_id: str) -> Lease:
@@ -161,29 +169,36 @@ class ThreadedStore(Store):
             raise
         if not is_ours:
             raise _busy(conversation_id)
-        self._leases[lease.token] = lease
+        self._leases[lease.token] = self._latest_leases[conversation_id] = lease
         self._has_leases.unpark_all()
         return lease
 
-    async def _poll(self, scope: trio.CancelScope) -> None:
-        """One query looks after all the leases of this store.
+    def _take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
+        """A subclass may wrap the lease that `acquire` gives, so we find ours by the id."""
+        lease = self._latest_leases[conversation_id]
+        lease.on_steering = on_steering
+        return lease
 
-        An exception from a system task would end the whole `trio.run`, so none gets out of here.
-        """
+    async def _poll(self, scope: trio.CancelScope) -> None:
+        """An exception from a system task would end the whole `trio.run`, so none gets out."""
         with scope:
-            while True:
-                while not self._leases:
-                    await self._has_leases.park()
-                try:
-                    await self._wait_for_news()
-                except Exception:
-                    await trio.sleep(self._poll_every)
-                asked_at = trio.current_time()
-                try:
-                    news = await self._call(self._database.poll, [*self._leases])
-                except Exception:  # The next write will report it, if it lasts.
-                    continue
-                self._pass_on(news, asked_at)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._board.poll_forever, name="trio_agent store followers")
+                await self._look_after_leases()
+
+    async def _look_after_leases(self) -> None:
+        """One query serves all the leases of this store."""
+        while True:
+            while not self._leases:
+                await self._has_leases.park()
+            try:
+                await self._wait_for_news()
+            except Exception:
+                await trio.sleep(self._poll_every)
+            asked_at = trio.current_time()
+            # The next write will report a failure, if it lasts.
+            with contextlib.suppress(Exception):
+                self._pass_on(await self._call(self._database.poll, [*self._leases]), asked_at)
 
     def _pass_on(self, news: News, asked_at: float) -> None:
         for lease in filter(None, map(self._leases.get, news.lost)):
@@ -192,6 +207,10 @@ class ThreadedStore(Store):
             lease.renewed(asked_at)
         for lease in filter(None, map(self._leases.get, news.asked_to_stop)):
             lease.ask_to_stop()
+        for token, lines in news.steering:
+            if token in self._leases and (deliver := self._leases[token].on_steering):
+                for line in lines.splitlines():
+                    deliver(line)
 
     async def _wait_for_news(self) -> None:
         await trio.sleep(self._poll_every)

@@ -1,0 +1,151 @@
+"""`Board`: what passes between a running reply and other workers, and is not a record.
+
+The reply *posts* its notes (`_state.live`), followers read them and wait for more, and steering
+goes the other way. Our two stores keep all that in their databases. `Store` does not ask it of a
+user's own store, which gets a `LocalBoard`.
+"""
+
+import abc
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import trio
+
+from .storage import RecordStorage
+
+LOCAL_POLL = 0.25  # Seconds between a follower's reads of a user's own store.
+
+
+class Mark(NamedTuple):
+    """Where a conversation stands. If this is unchanged, then followers have nothing to read.
+
+    Attributes:
+        length: How many records it has. None if the board does not know.
+        is_held: Whether a live worker has its lease.
+        newest: The number of its newest post, or 0.
+    """
+
+    id: str
+    length: int | None
+    is_held: bool
+    newest: int
+
+
+class Glance(NamedTuple):
+    """`posts` are those after the number that was asked for, in order."""
+
+    mark: Mark
+    posts: Sequence[str]
+
+
+class Post(NamedTuple):
+    """Encoded notes, under the number of the last. If the text is empty, it only removes.
+
+    `removes` has ranges of earlier posts' numbers, each with its first and its last.
+    """
+
+    number: int
+    text: str
+    removes: Sequence[tuple[int, int]]
+
+
+class Seat(Protocol):
+    """A lease holder's side of the board."""
+
+    async def post(self, post: Post) -> None:
+        """Does nothing if the lease has been lost."""
+
+    def leave(self) -> None: ...
+
+
+class Watcher(Protocol):
+    @property
+    def mark(self) -> Mark | None:
+        """What it saw last. None if it is going to look again anyway."""
+
+    def wake(self) -> None: ...
+
+
+# By the id of the store. A board keeps its store alive, so the id is never another's.
+_BOARDS: "weakref.WeakValueDictionary[int, Board]" = weakref.WeakValueDictionary()
+
+
+class Board(abc.ABC):
+    """Owns, for one store, the watcher of each conversation that is followed on this worker."""
+
+    def __init__(self, store: RecordStorage) -> None:
+        self.store = store
+        self.watchers: dict[str, Watcher] = {}
+        _BOARDS[id(store)] = self
+
+    def wake(self, conversation_id: str) -> None:
+        if watcher := self.watchers.get(conversation_id):
+            watcher.wake()
+
+    @abc.abstractmethod
+    def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
+        """For whoever has just acquired the conversation's lease."""
+
+    @abc.abstractmethod
+    async def glance(self, conversation_id: str, after: int) -> Glance: ...
+
+    @abc.abstractmethod
+    async def wait(self, woken: trio.Event, last_glance: float) -> None:
+        """Return when it is time to glance again. `woken` is what the watcher's `wake` sets."""
+
+    @abc.abstractmethod
+    async def send_steering(self, conversation_id: str, line: str) -> None:
+        """Pass a line of ASCII to the lease's holder, if there is one and it can be reached."""
+
+
+def board_of(store: RecordStorage) -> Board:
+    return _BOARDS.get(id(store)) or LocalBoard(store)
+
+
+class LocalBoard(Board):
+    """Owns the seats of this process. Of other processes, followers get only the records."""
+
+    def __init__(self, store: RecordStorage) -> None:
+        super().__init__(store)
+        self._seats: dict[str, _LocalSeat] = {}
+
+    def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
+        def leave() -> None:
+            if self._seats.get(conversation_id) is seat:
+                del self._seats[conversation_id]
+
+        seat = self._seats[conversation_id] = _LocalSeat(on_steering, leave)
+        return seat
+
+    async def glance(self, conversation_id: str, after: int) -> Glance:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        seat = self._seats.get(conversation_id)
+        posts = seat.posts if seat else {}
+        mark = Mark(conversation_id, None, seat is not None, max(posts, default=0))
+        return Glance(mark, [posts[n] for n in posts if n > after])
+
+    async def wait(self, woken: trio.Event, last_glance: float) -> None:
+        with trio.move_on_at(last_glance + LOCAL_POLL):
+            await woken.wait()
+
+    async def send_steering(self, conversation_id: str, line: str) -> None:
+        await trio.lowlevel.checkpoint()
+        if seat := self._seats.get(conversation_id):
+            seat.on_steering(line)
+
+
+class _LocalSeat:
+    def __init__(self, on_steering: Callable[[str], None], leave: Callable[[], None]) -> None:
+        self.on_steering = on_steering
+        self.posts: dict[int, str] = {}
+        self._leave = leave
+
+    async def post(self, post: Post) -> None:
+        for first, last in post.removes:
+            self.posts = {n: text for n, text in self.posts.items() if not first <= n <= last}
+        if post.text:
+            self.posts[post.number] = post.text
+
+    def leave(self) -> None:
+        self._leave()

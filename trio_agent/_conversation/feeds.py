@@ -1,0 +1,212 @@
+"""A `Feed` keeps up with one conversation, for all who follow it on this worker.
+
+It has no task. Whichever follower has run out of events fetches more, and the others wait for that.
+So a follower that is stuck causes no work, and holds nothing that grows.
+"""
+
+import abc
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import trio
+
+from .._state import codec
+from .._state.live import Live, decode_notes, is_current
+from .._state.records import Record
+from .._state.story import Story
+from .board import Board, Glance, Mark
+from .owner import Owner
+from .replaying import STEP, decode_in_steps
+
+
+class Feed(abc.ABC):
+    """Owns a conversation's story and notes, as of its last fetch.
+
+    Attributes:
+        story: It only grows, but is replaced if the conversation has been deleted.
+    """
+
+    def __init__(self, conversation_id: str, live: Live) -> None:
+        self.story = Story(conversation_id)
+        self.live = live
+        self.followers = 0
+        self._free_at: int | None = None  # The conversation's length when last nobody held it.
+        self._woken = trio.Event()
+        self._fetching: trio.Event | None = None
+        self._fetches_begun = self._last_fetch_done = 0
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the reply that wrote the last record has let go of the conversation."""
+        return self._free_at == len(self.story.log.records)
+
+    @property
+    def is_lost(self) -> bool:
+        return self.is_free and self.story.is_open
+
+    @property
+    def mark(self) -> Mark | None:
+        return None
+
+    def wake(self, *_: object) -> None:
+        self._woken.set()
+
+    async def refresh(self) -> None:
+        """Return after a fetch that began after this call."""
+        wanted = self._fetches_begun + 1
+        while self._last_fetch_done < wanted:
+            if self._fetches_begun < wanted:
+                self.wake()
+            await self.advance()
+
+    async def advance(self) -> None:
+        """Wait until there may be more to tell."""
+        if self._fetching is not None:
+            await self._fetching.wait()
+            return
+        self._fetching = fetching = trio.Event()
+        try:
+            await self._wait()
+            self._woken, self._fetches_begun = trio.Event(), self._fetches_begun + 1
+            await self._fetch()
+            self._last_fetch_done = self._fetches_begun
+        finally:
+            if self._last_fetch_done < self._fetches_begun:  # It failed, or was cancelled.
+                self.wake()
+            self._fetching = None
+            fetching.set()
+
+    async def _extend(self, records: Sequence[Record]) -> None:
+        story = self.story
+        for count, record in enumerate(records, 1):
+            try:
+                story.add(record)
+            except Exception:
+                self.story = Story(story.conversation_id)
+                raise
+            if count % STEP == 0:
+                await trio.lowlevel.checkpoint()
+
+    async def _wait(self) -> None:
+        await self._woken.wait()
+
+    @abc.abstractmethod
+    async def _fetch(self) -> None: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class MemoryFeed(Feed):
+    def __init__(self, owner: Owner) -> None:
+        super().__init__(owner.id, owner.live)
+        self._owner, self._log = owner, owner.log
+        owner.watcher = self
+        owner.log.on_append.append(self.wake)
+        owner.live.on_change.append(self.wake)
+
+    def close(self) -> None:
+        self._owner.watcher = None
+        self._log.on_append.remove(self.wake)
+        self.live.on_change.remove(self.wake)
+
+    async def _fetch(self) -> None:
+        owner = self._owner
+        while news := owner.log.records[len(self.story.log.records) :]:
+            await self._extend(news)
+        if owner.active_reply is None:
+            self._free_at = len(owner.log.records)
+
+
+class StoreFeed(Feed):
+    """It tells only what is in the store, even of a reply that runs on this worker.
+
+    So nothing that a follower has been told can be lost in a crash.
+    """
+
+    def __init__(self, owner: Owner, board: Board) -> None:
+        super().__init__(owner.id, Live())
+        self._id = owner.id
+        self._board = board
+        self._loaded = owner.saved_records  # They spare us reading the conversation again.
+        self._mark: Mark | None = None
+        self._newest_post = 0
+        self._last_glance = trio.current_time()
+        board.watchers[owner.id] = self
+
+    def close(self) -> None:
+        del self._board.watchers[self._id]
+
+    @property
+    def mark(self) -> Mark | None:
+        return None if self._woken.is_set() else self._mark
+
+    async def _wait(self) -> None:
+        await self._board.wait(self._woken, self._last_glance)
+
+    async def _fetch(self) -> None:
+        await self._extend(self._loaded[len(self.story.log.records) :])
+        self._loaded = []
+        glance = await self._glance()
+        mark, story = glance.mark, self.story
+        # Records are read second, so that we have all those that the notes refer to. They can be
+        # spared only if we were woken for something else, such as a post.
+        if mark.length != len(story.log.records) or self._mark in (None, mark):
+            await self._read_records()
+        if self.story is not story:
+            return
+        self._take_notes(glance)
+        self._mark = mark
+        length = len(story.log.records)
+        if mark.length not in (None, length):
+            self.wake()  # It has grown since the glance, so the rest of that is out of date.
+        elif not story.is_open:
+            self._free_at = self._free_at if mark.is_held else length
+        elif mark.is_held or mark.length is None:
+            self._free_at = None
+        elif self.is_free or (await self._glance()).mark == mark:
+            self._free_at = length
+        else:
+            self.wake()  # The worker wrote some more, and then left, during the first glance.
+
+    async def _glance(self) -> Glance:
+        self._last_glance = trio.current_time()
+        return await self._board.glance(self._id, self._newest_post)
+
+    async def _read_records(self) -> None:
+        """We read our last record again. If it differs, the conversation has been deleted."""
+        last = self.story.log.records[-1:]
+        start = len(self.story.log.records) - len(last)
+        stored = await decode_in_steps(await self._board.store.read(self._id, start))
+        if not last or (stored and codec.reads_back_as(last[0], stored[0])):
+            await self._extend(stored[len(last) :])
+        else:
+            self.story, self.live = Story(self._id), Live()
+            self._mark, self._free_at, self._newest_post = None, None, 0
+            self.wake()
+            await self._read_records()
+
+    def _take_notes(self, glance: Glance) -> None:
+        for note in (note for post in glance.posts for note in decode_notes(post)):
+            self.live.add(note)
+        # Progress has a bound of its own, and stays for the followers that are a step behind.
+        self.live.keep_only(
+            lambda note: note.kind == "progress" or is_current(self.story.log, note)
+        )
+        self._newest_post = max(self._newest_post, glance.mark.newest)
+
+
+@contextlib.contextmanager
+def feed_of(owner: Owner) -> Iterator[Feed]:
+    """The feed that this conversation has here, or a new one. It goes with its last follower."""
+    board = owner.board
+    feed = board.watchers.get(owner.id) if board else owner.watcher
+    if not isinstance(feed, Feed):
+        feed = StoreFeed(owner, board) if board else MemoryFeed(owner)
+    feed.followers += 1
+    try:
+        yield feed
+    finally:
+        feed.followers -= 1
+        if not feed.followers:
+            feed.close()

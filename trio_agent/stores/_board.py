@@ -1,0 +1,66 @@
+"""The trio side of a board that is kept in a database."""
+
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from .._conversation.board import Board, Glance, Seat
+from .._conversation.storage import RecordStorage
+from ._database import Database, Read
+from ._jobs import Job, Jobs
+
+POLL = 0.2  # Seconds. With the posters' beat, this bounds how late a follower's text is.
+
+
+class DatabaseBoard(Board):
+    """Owns the wait of the task that polls for all the followers of one store.
+
+    A follower has no connection and no timer of its own. One query asks which of the followed
+    conversations have changed, and only their followers are woken.
+    """
+
+    def __init__(
+        self,
+        store: RecordStorage,
+        database: Database,
+        open_jobs: Callable[[], Awaitable[Jobs]],
+        take_seat: Callable[[str, Callable[[str], None]], Seat],
+    ) -> None:
+        super().__init__(store)
+        self._database = database
+        self._open_jobs = open_jobs
+        self._take_seat = take_seat
+        self._has_watchers = trio.lowlevel.ParkingLot()
+
+    def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
+        return self._take_seat(conversation_id, on_steering)
+
+    async def glance(self, conversation_id: str, after: int) -> Glance:
+        job = Job(self._database.glance, Read(conversation_id, after))
+        return await (await self._open_jobs()).submit(job).wait()
+
+    async def wait(self, woken: trio.Event, last_glance: float) -> None:
+        self._has_watchers.unpark_all()
+        await woken.wait()
+
+    async def send_steering(self, conversation_id: str, line: str) -> None:
+        job = Job.alone(self._database.send_steering, conversation_id, line)
+        await (await self._open_jobs()).submit(job).wait()
+
+    async def poll_forever(self) -> None:
+        while True:
+            while not self.watchers:
+                await self._has_watchers.park()
+            await trio.sleep(POLL)
+            if marks := [mark for watcher in self.watchers.values() if (mark := watcher.mark)]:
+                try:
+                    job = Job.alone(self._database.changed, marks)
+                    changed = await (await self._open_jobs()).submit(job).wait()
+                except Exception:  # Followers wait out an outage.
+                    continue
+                for conversation_id in changed:
+                    self.wake(conversation_id)
+
+    def wake_all(self) -> None:
+        for watcher in self.watchers.values():
+            watcher.wake()
