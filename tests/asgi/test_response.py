@@ -26,62 +26,11 @@ from trio_agent import (
 from trio_agent.asgi import ReplyResponse
 from trio_agent.errors import RateLimited, Rejected, StoreError, UsageError
 from trio_agent.models import Text
-from trio_agent.testing import ScriptedModel, Turn, check_promises, explore
+from trio_agent.testing import ScriptedModel, Turn, explore
 
 from ..stores.support import MemoryStore
-from ..support import Rig, Streaming, call, statuses
-
-SECRET = "password at db.internal"
-
-
-class Client:
-    """The server's side of ASGI. After `takes` messages, each send awaits `then()` first."""
-
-    def __init__(self, takes=math.inf, then=trio.sleep_forever):
-        self.takes, self.then = takes, then
-        self.messages, self.gone, self.asked = [], trio.Event(), False
-
-    async def get(self, response):
-        await response({"type": "http"}, self.receive, self.send)
-        return self
-
-    async def receive(self):
-        if not self.asked:
-            self.asked = True
-            return {"type": "http.request", "body": b"", "more_body": False}
-        await self.gone.wait()
-        return {"type": "http.disconnect"}
-
-    async def send(self, message):
-        assert not self.is_complete
-        assert (message["type"] == "http.response.start") == (not self.messages)
-        if len(self.messages) >= self.takes:
-            await self.then()
-        await trio.lowlevel.checkpoint()
-        self.messages.append(message)
-
-    @property
-    def is_complete(self):
-        return len(self.messages) > 1 and not self.messages[-1]["more_body"]
-
-    @property
-    def status(self):
-        return self.messages[0]["status"]
-
-    @property
-    def body(self):
-        return b"".join(message["body"] for message in self.messages[1:]).decode()
-
-    @property
-    def events(self):
-        return parse(self.body)
-
-
-def parse(body):
-    *frames, rest = body.split("\n\n")
-    assert not rest
-    assert not any("\n" in frame for frame in frames)
-    return [json.loads(frame.removeprefix("data: ")) for frame in frames if frame[0] != ":"]
+from ..support import Rig, Streaming, call
+from .support import SECRET, Client, check_stored, parse, two_rounds
 
 
 async def serve(agent, prompt="hi", conversation=None, **options):
@@ -372,19 +321,6 @@ async def test_a_stuck_client_does_not_hold_up_a_shutdown(autojump_clock, takes)
         await Client(takes).get(ReplyResponse(Rig(Turn(text="a b")).agent.reply("hi")))
     assert scope.cancelled_caught
     assert trio.current_time() <= 7
-
-
-def two_rounds():
-    calls = [call("c1", "read", seconds=1), call("c2", "read", seconds=3), call("c3")]
-    return Rig(Turn(text="a b", calls=calls), Turn(text="done"))
-
-
-async def check_stored(rig, store, conversation):
-    assert not store.leases
-    stored = await store.load("c")
-    assert stored.messages == conversation.messages
-    assert statuses(stored) == statuses(conversation)
-    check_promises(rig.seen, stored, requests=len(rig.model.requests))
 
 
 def test_a_disconnect_at_any_step_stops_the_reply_and_stores_its_closing(caplog):
