@@ -1,5 +1,7 @@
 import json
 import math
+import re
+from pathlib import Path
 
 import trio
 
@@ -17,8 +19,16 @@ class Client:
         self.takes, self.then = takes, then
         self.messages, self.gone, self.asked = [], trio.Event(), False
 
-    async def get(self, response):
-        await response({"type": "http"}, self.receive, self.send)
+    async def get(self, response, headers=()):
+        await response({"type": "http", "headers": headers}, self.receive, self.send)
+        return self
+
+    async def read_for(self, seconds, response, headers=()):
+        """Leave after this long on the mock clock."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.get, response, headers)
+            await trio.sleep(seconds)
+            self.gone.set()
         return self
 
     async def receive(self):
@@ -52,12 +62,18 @@ class Client:
     def events(self):
         return parse(self.body)
 
+    @property
+    def ids(self):
+        return re.findall(r"(?m)^id: (.*)", self.body)
+
 
 def parse(body):
     *frames, rest = body.split("\n\n")
     assert not rest
-    assert not any("\n" in frame for frame in frames)
-    return [json.loads(frame.removeprefix("data: ")) for frame in frames if frame[0] != ":"]
+    found = [
+        re.fullmatch(r": .*|retry: \d+|data: \[DONE]|(?:id: .*\n)?data: (.*)", f) for f in frames
+    ]
+    return [json.loads(match[1]) for match in found if match[1]]
 
 
 def two_rounds():
@@ -71,3 +87,9 @@ async def check_stored(rig, store, conversation):
     assert stored.messages == conversation.messages
     assert statuses(stored) == statuses(conversation)
     check_promises(rig.seen, stored, requests=len(rig.model.requests))
+
+
+def recipe(page, heading):
+    """The first block of Python under this heading of a page of the docs."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    return re.search(rf"(?s)\n## {heading}\n.*?```python.*?\n(.*?)```", text)[1]

@@ -1,5 +1,6 @@
-"""A reply as an ASGI response, for any framework on a trio server."""
+"""Replies and conversations as ASGI responses, for a server that runs on trio."""
 
+from ._following import FollowResponse
 from ._response import ReplyResponse
 
-__all__ = ["ReplyResponse"]
+__all__ = ["FollowResponse", "ReplyResponse"]

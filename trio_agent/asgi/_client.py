@@ -30,7 +30,6 @@ class Client:
         self._timeout = timeout
         self._sending = trio.CancelScope()
         self._is_ending = False
-        self.has_head = False
         self.presence = trio.CancelScope()  # Cancelled when the client is gone.
 
     async def watch(self) -> None:
@@ -51,7 +50,6 @@ class Client:
             self._sending.deadline = min(self._sending.deadline, trio.current_time() + _FAREWELL)
 
     async def begin(self, status: int, defaults: Mapping[bytes, bytes]) -> None:
-        self.has_head = True
         given = {name for name, _ in self._headers}
         headers = [pair for pair in defaults.items() if pair[0] not in given] + self._headers
         await self._try({"type": "http.response.start", "status": status, "headers": headers})

@@ -1,28 +1,22 @@
 """`ReplyResponse`."""
 
-import json
+import contextlib
 import math
-import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+import attrs
 import trio
 
-from .. import ConversationBusy, Reply, events
-from ..errors import InvalidAnswers, StoreError, UsageError
-from ._client import Client, Receive, Send, logger
-from ._wire import error_code, frame, last_frame
-
-_STATUSES = {ConversationBusy: 409, InvalidAnswers: 409, StoreError: 503}
-_STREAM_HEADERS = {
-    b"content-type": b"text/event-stream",
-    b"cache-control": b"no-store",
-    b"x-accel-buffering": b"no",  # Or nginx would hold the events back.
-}
+from .. import Reply, Runner, events
+from ..errors import UsageError
+from ._base import EventStream, Scope
+from ._hiding import Detail
+from ._stream import KEEP_ALIVE, Stream
 
 
-class ReplyResponse:
+class ReplyResponse(EventStream):
     """Runs a reply and streams its events: `return ReplyResponse(agent.reply(...))`.
 
     The reply lives in the response's own task, not in a generator, and stops when the client goes.
@@ -31,88 +25,77 @@ class ReplyResponse:
 
     Args:
         reply: What `Agent.reply` returned, not yet entered.
+        runner: If given, the reply lives in this `Runner`, and goes on when the client goes.
+        hide: What the client is not sent: any of "reasoning", "tool_details" and "cost".
+        status_code: The status of a reply that starts.
         headers: Added to the response's.
         heartbeat: A comment is sent after this many seconds without an event.
         send_timeout: A client that takes nothing for this many seconds counts as gone.
-
-    Attributes:
-        raw_headers: `headers` as pairs of bytes, where Starlette's `set_cookie` looks for them.
-        background: Awaited after the response. FastAPI puts a route's background tasks here.
     """
 
     def __init__(
         self,
         reply: AbstractAsyncContextManager[Reply[Any]],
         *,
+        runner: Runner | None = None,
+        hide: Iterable[Detail] = (),
+        status_code: int = 200,
         headers: Mapping[str, str] | None = None,
         heartbeat: float = 15.0,
         send_timeout: float = 60.0,
     ) -> None:
         if not isinstance(reply, AbstractAsyncContextManager):
             raise UsageError(f"ReplyResponse takes agent.reply(...), not {reply!r}")
-        for name, seconds in (("heartbeat", heartbeat), ("send_timeout", send_timeout)):
-            if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds > 0:
-                raise UsageError(f"{name} must be a number of seconds above zero, not {seconds!r}")
-        self._block: AbstractAsyncContextManager[Reply[Any]] | None = reply
-        self._heartbeat = heartbeat
-        self._send_timeout = send_timeout
-        self.raw_headers = [_header(name, value) for name, value in (headers or {}).items()]
-        self.background: Callable[[], Awaitable[object]] | None = None
+        super().__init__(hide, status_code, headers, heartbeat, send_timeout)
+        self._block = reply
+        self._runner = checked_runner(runner)
 
-    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
-        """The ASGI application. A failure of the reply is logged, not raised."""
-        block, self._block = self._block, None
-        if block is None:
-            raise UsageError("a ReplyResponse can be sent only once")
-        if not trio.lowlevel.in_trio_run():
-            raise UsageError("ReplyResponse needs a trio server: hypercorn --worker-class trio")
-        client = Client(receive, send, self.raw_headers, self._send_timeout)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(client.watch)
-            await self._serve(block, client)
-            nursery.cancel_scope.cancel()
-        if self.background is not None:
-            await self.background()
+    async def _serve(self, scope: Scope, stream: Stream) -> None:
+        await send_reply(self._block, self._runner, stream)
 
-    async def _serve(self, block: AbstractAsyncContextManager[Reply[Any]], client: Client) -> None:
-        reply: Reply[Any] | None = None
-        try:
-            with client.presence:
-                async with block as reply:
-                    await self._stream(reply, client)
-        except Exception as error:
-            status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 500)
-            if status != 409 or client.has_head:
-                logger.error("A streamed reply failed", exc_info=error)
-            if not client.has_head:
-                reply = None
-                await client.begin(status, {b"content-type": b"application/json"})
-                await client.write(json.dumps({"error": error_code(error)}).encode(), last=True)
-        finally:
-            # Also when the server shuts down: then the closing events are still unread. They go
-            # in one send, so that a slow client cannot draw the shutdown out.
-            if reply is not None and client.has_head:
+
+def checked_runner(runner: Runner | None) -> Runner | None:
+    if runner is not None and not isinstance(runner, Runner):
+        raise UsageError(f"runner must be a Runner, not {runner!r}")
+    return runner
+
+
+async def send_reply(
+    block: AbstractAsyncContextManager[Reply[Any]], runner: Runner | None, stream: Stream
+) -> None:
+    """Run the reply, and send either all its events or the status of what refused it."""
+    rest: list[Any] = []
+    try:
+        if runner is not None:  # Also if the client has gone already, or its prompt would be lost.
+            block = contextlib.nullcontext(await runner.start(block))
+        with stream.client.presence:
+            async with block as reply:
+                rest.append(await _send_all_but_last(reply, stream))
+    except Exception as error:
+        await stream.refuse(error)
+    finally:
+        if stream.has_begun:
+            # If the server has cancelled us, the reply has stopped too, unless a runner has it. Its
+            # closing events go in one send, so that a slow client cannot draw the shutdown out.
+            if not rest and runner is None:
                 with trio.CancelScope(shield=True):
-                    rest = [frame(e) async for e in reply if not isinstance(e, events.ReplyEnded)]
-                await client.write(b"".join([*rest, last_frame(reply)]), last=True)
-
-    async def _stream(self, reply: Reply[Any], client: Client) -> None:
-        """Send all events but the last. The head waits for the first, as a refusal has none."""
-        while True:
-            event = None
-            with trio.move_on_after(self._heartbeat if client.has_head else math.inf):
-                event = await anext(reply)
-            if isinstance(event, events.ReplyEnded):
-                return
-            if not client.has_head:
-                await client.begin(200, _STREAM_HEADERS)
-            await client.write(b": keep-alive\n\n" if event is None else frame(event))
+                    rest = [event async for event in reply]
+            if rest:  # An observer of the last event may have failed the reply.
+                rest[-1] = attrs.evolve(rest[-1], error=reply.result.error)
+            await stream.end(b"".join(map(stream.frames, rest)))
 
 
-def _header(name: str, value: str) -> tuple[bytes, bytes]:
-    """Checked now: by the time a server refused it, the prompt would have been stored."""
-    if not isinstance(name, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-        raise UsageError(f"{name!r} is not the name of a header")
-    if not isinstance(value, str) or not re.fullmatch(r"[\t -~\x80-\xff]*", value):
-        raise UsageError(f"the header {name!r} must be one line of Latin-1 text")
-    return name.lower().encode(), value.encode("latin-1")
+async def _send_all_but_last(reply: Reply[Any], stream: Stream) -> events.ReplyEnded:
+    """The head waits for the first event, as a reply that is refused has none but the last."""
+    beat_at = math.inf
+    while True:
+        event = None
+        with trio.move_on_at(beat_at):
+            event = await anext(reply)
+        if isinstance(event, events.ReplyEnded):
+            return event
+        if not stream.has_begun:
+            await stream.begin()
+        if body := (KEEP_ALIVE if event is None else stream.frames(event)):
+            await stream.client.write(body)
+            beat_at = trio.current_time() + stream.heartbeat

@@ -3,28 +3,35 @@
 import functools
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
-from .. import Pending, Reply, ToolCall, ToolResult, Usage, errors, events
+from .. import Attachment, Message, Pending, ToolCall, ToolResult, Usage, errors, events
 
 
-def frame(event: events.Event, **more: object) -> bytes:
+def frame(event: events.Event) -> bytes:
     """One server-sent event."""
-    return b"data: %s\n\n" % json.dumps(_event(event) | more, separators=(",", ":")).encode()
+    fields = _event(event)
+    if isinstance(event, events.ReplyEnded):  # A sub-agent's does not come here, and says less.
+        fields |= {
+            "finish_reason": event.finish_reason,
+            "usage": _value(event.usage),
+            "pending": [_value(pending) for pending in event.pending],
+            "error": _value(event.error),
+        }
+        if event.unfinished:
+            fields["unfinished"] = True
+    if event.cursor is None:
+        return data(fields)
+    if isinstance(event, events.Steered):
+        fields["message_id"] = event.message_id
+    return b"id: %s\n%s" % (event.cursor.encode(), data(fields))
 
 
-def last_frame(reply: Reply[Any]) -> bytes:
-    """The reply's own `ReplyEnded`, with its result."""
-    result = reply.result
-    return frame(
-        events.ReplyEnded(result.reason, reply_id=reply.id),
-        finish_reason=result.finish_reason,
-        usage=_value(result.usage),
-        pending=[_value(pending) for pending in result.pending],
-        error=_value(result.error),
-    )
+def data(fields: Mapping[str, Any]) -> bytes:
+    return b"data: %s\n\n" % json.dumps(fields, separators=(",", ":")).encode()
 
 
 def error_code(error: BaseException) -> str:
@@ -51,10 +58,13 @@ def _value(value: object) -> object:
                 "status": value.status,
                 "output": value.output,
                 "started": value.started,
-                "attachments": [
-                    {"media_type": a.media_type, "name": a.name} for a in value.attachments
-                ],
+                "attachments": [_value(attachment) for attachment in value.attachments],
             }
+        case Message():
+            files = [_value(part) for part in value.parts if isinstance(part, Attachment)]
+            return {"id": value.id, "text": value.text, "attachments": files}
+        case Attachment():
+            return {"media_type": value.media_type, "name": value.name}
         case Pending():
             return {
                 "id": value.id,
