@@ -28,6 +28,7 @@ MCP_SERVERS = [
     "@modelcontextprotocol/server-filesystem@2026.8.31",
     "@modelcontextprotocol/server-memory@2026.8.31",
 ]
+FRONT_ENDS = ["@ag-ui/client@1.0.5", "ai@7.1.5", "ai-6@npm:ai@6.0.347"]
 # This SDK crashes on the discovery probe. It does not work with the newest anyio or pydantic.
 OLD_MCP_SDK = ["mcp==1.9.0", "anyio==4.9.*", "pydantic==2.12.*"]
 
@@ -116,12 +117,12 @@ def integration(session: nox.Session) -> None:
     """Test real workers, MCP servers and a browser. Needs npm, Chromium and PostgreSQL."""
     servers = Path(session.create_tmp()).resolve() / "mcp-servers"
     session.env["TRIO_AGENT_INTEGRATION"] = "1"
-    session.env["TRIO_AGENT_MCP_SERVERS"] = str(servers)
+    session.env["TRIO_AGENT_MCP_SERVERS"] = session.env["TRIO_AGENT_FRONT_ENDS"] = str(servers)
     session.install(".[mcp,postgres]", *group("test"), *group("integration"))
     session.install("--target", str(servers / "old-sdk"), *OLD_MCP_SDK)
     options = ("--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund")
     session.run_install(
-        "npm", "install", "--prefix", servers, *options, *MCP_SERVERS, external=True
+        "npm", "install", "--prefix", servers, *options, *MCP_SERVERS, *FRONT_ENDS, external=True
     )
     run_pytest(session, "tests/integration", *session.posargs)
 

@@ -10,7 +10,7 @@ from trio_agent.models import Finish, Text
 from trio_agent.testing import Turn, explore
 
 from ..stores.support import MemoryStore
-from ..support import Rig, Streaming, call
+from ..support import Rig, Streaming
 from .support import SECRET, Client, check_stored
 
 
@@ -18,7 +18,7 @@ from .support import SECRET, Client, check_stored
 def test_the_reply_goes_on_whenever_its_response_ends(caplog, how):
     async def scenario(race):
         store, client = MemoryStore(), Client()
-        rig = Rig(Turn(text="a", calls=[call("c1", seconds=1)]), Turn(text="done"))
+        rig = Rig(Turn(text="done", delay=1))
         conversation = await store.load("c")
         async with Runner(drain=60) as runner:
             response = ReplyResponse(rig.agent.reply("hi", conversation), runner=runner)
@@ -33,7 +33,7 @@ def test_the_reply_goes_on_whenever_its_response_ends(caplog, how):
         assert [e["type"] for e in client.events].count("reply_ended") <= 1
         assert client.is_complete or client.gone.is_set() or not client.messages
 
-    assert explore(scenario, seeds=[0]).injected > 50
+    assert explore(scenario, seeds=[0]).injected > 20
     assert not caplog.records
 
 

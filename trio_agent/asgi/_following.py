@@ -47,12 +47,10 @@ class FollowResponse(EventStream):
         heartbeat: float = 15.0,
         send_timeout: float = 60.0,
     ) -> None:
-        if not isinstance(conversation, Conversation):
-            raise UsageError(f"FollowResponse takes a Conversation, not {conversation!r}")
         if after is not None and not isinstance(after, str):
             raise UsageError(f"after must be an event's cursor or None, not {after!r}")
         super().__init__(hide, status_code, headers, heartbeat, send_timeout)
-        self._conversation = conversation
+        self._conversation = checked_conversation(conversation)
         self._after = after
 
     async def _serve(self, scope: Scope, stream: Stream) -> None:
@@ -64,27 +62,34 @@ class FollowResponse(EventStream):
             await stream.refuse(error)
 
 
+def checked_conversation(conversation: Conversation) -> Conversation:
+    if not isinstance(conversation, Conversation):
+        raise UsageError(f"this takes a Conversation, as from store.load(), not {conversation!r}")
+    return conversation
+
+
 async def relay(follower: Follower, stream: Stream, first: bytes) -> None:
     """Send `first` at once, and then the follower's events. Those that are ready share a send."""
+    unsent = bytearray()
     try:
         with stream.client.presence:
             await stream.begin()
             await stream.client.write(first)
             while not stream.format.is_over:
-                await stream.client.write(await _gather(follower, stream) or KEEP_ALIVE)
+                await _gather(follower, stream, unsent)
+                await stream.client.write(bytes(unsent) or KEEP_ALIVE)
+                unsent.clear()
     except StoreError as error:  # In an outage every follower gets one, so we log no traceback.
         logger.warning("A follower's stream has ended, because the store failed: %s", error)
     except InvalidCursor:
         pass  # The conversation has been deleted. The client learns of that when it comes back.
     finally:
-        await stream.end()
+        await stream.end(bytes(unsent))
 
 
-async def _gather(follower: Follower, stream: Stream) -> bytes:
-    body = bytearray()
+async def _gather(follower: Follower, stream: Stream, body: bytearray) -> None:
     with trio.move_on_after(stream.heartbeat):
         while not stream.format.is_over:
             body += stream.frames(await anext(follower))
             if len(body) >= _SEND_BYTES or (body and follower.caught_up):
                 break
-    return bytes(body)

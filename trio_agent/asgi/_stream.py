@@ -69,7 +69,7 @@ class Stream:
         if not self.has_begun:
             await self.answer(status, {"error": _wire.error_code(error)})
 
-    async def answer(self, status: int, body: Mapping[str, str]) -> None:
-        """Send JSON in place of a stream."""
-        await self.client.begin(status, {b"content-type": b"application/json"})
-        await self.client.write(json.dumps(body).encode(), last=True)
+    async def answer(self, status: int, body: Mapping[str, str] | None) -> None:
+        """Send JSON, or with None nothing, in place of a stream."""
+        await self.client.begin(status, {b"content-type": b"application/json"} if body else {})
+        await self.client.write(json.dumps(body).encode() if body else b"", last=True)

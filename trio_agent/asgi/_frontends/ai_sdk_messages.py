@@ -1,0 +1,182 @@
+"""The AI SDK's messages, in both directions: a request's into a `Wish`, and turns into a list.
+
+A turn is one assistant message, with a `step-start` part before each response.
+
+`useChat` sends an approval only once no call in the last step is left waiting for anything else. So
+a call is not shown while it queues behind another, and a sub-agent's call that has to wait for the
+user is shown in a step of its own, away from the call that runs the sub-agent.
+"""
+
+import base64
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from ... import Approve, Attachment, Deny, Message, PendingKind, Provide, TextPart, ToolStatus
+from ...errors import UsageError
+from .reading import Seen, Wish, attachment_at, field, text_in, user_message
+from .transcript import Call, Step, Thread, Transcript
+from .translation import Json, failure_of
+
+_TRIGGERS = ("submit-message", "regenerate-message")
+
+
+def read(body: Any, transcript: Transcript) -> tuple[Wish, Json | None]:
+    """The wish, and the assistant message that the client will add the stream to, if any."""
+    messages = field(body, "messages", list, "the request")
+    named = field(body, "messageId", str, "the request", "")
+    trigger = field(body, "trigger", str, "the request", _TRIGGERS[0])
+    if trigger not in _TRIGGERS:
+        raise UsageError(f"the request needs 'trigger' to be one of {_TRIGGERS}")
+    seen, last = [], None
+    for message in messages:
+        message_id, role = (field(message, name, str, "a message") for name in ("id", "role"))
+        if role in ("user", "assistant"):
+            seen.append(Seen(message_id, role, text_in(field(message, "parts", list, "a message"))))
+            if last is None or (last["id"], last["role"]) != (named, "assistant"):
+                last = message
+    if last is None:
+        raise UsageError("the request has no message from the user")
+    prompt, parts = None, last["parts"]
+    if last["role"] == "user":
+        prompt, parts = user_message(seen.pop().id, [*_content(parts)]), []
+    approvals, outputs = _answers(parts)
+    is_ours = any(turn.prompt and turn.prompt.id == last["id"] for turn in transcript.turns)
+    is_behind = prompt is None and last["id"] != transcript.turns[-1].id
+    wish = Wish(
+        before=seen,
+        prompt=prompt,
+        edits=is_ours or bool(named),
+        regenerates=trigger == "regenerate-message",
+        approvals=approvals,
+        outputs=outputs,
+        # Unless that is an error, `sendAutomaticallyWhen` would send them again without end.
+        needs_pending=bool(approvals or outputs) or is_behind,
+    )
+    return wish, None if prompt else last
+
+
+def _content(parts: list[Any]) -> Iterator[str | Attachment]:
+    for part in parts:
+        kind = field(part, "type", str, "a part")
+        if kind == "text":
+            yield field(part, "text", str, "a text part")
+        elif kind == "file":
+            about = (
+                field(part, name, str, "a file part", "") for name in ("mediaType", "filename")
+            )
+            yield attachment_at(field(part, "url", str, "a file part"), *about)
+
+
+def _answers(parts: list[Any]) -> tuple[dict[str, Approve | Deny], dict[str, Provide]]:
+    approvals: dict[str, Approve | Deny] = {}
+    outputs = {}
+    for part in parts:
+        if not field(part, "type", str, "a part").startswith(("tool-", "dynamic-tool")):
+            continue
+        call_id, state = (field(part, name, str, "a tool part") for name in ("toolCallId", "state"))
+        if state == "approval-responded":
+            given, where = part.get("approval"), "an approval"
+            denial = Deny(field(given, "reason", str, where, ""))
+            answer = Approve() if field(given, "approved", bool, where) else denial
+            approvals[field(given, "id", str, where)] = answer
+        elif part.get("providerExecuted"):
+            pass  # The result is one that we have sent.
+        elif state == "output-available":
+            outputs[call_id] = Provide(part.get("output"))
+        elif state == "output-error":
+            outputs[call_id] = Provide(field(part, "errorText", str, "a tool part"), error=True)
+    return approvals, outputs
+
+
+def history(transcript: Transcript) -> Iterator[Json]:
+    for turn in transcript.turns:
+        if turn.prompt:
+            yield {"id": turn.prompt.id, "role": "user", "parts": [*_parts_of_prompt(turn.prompt)]}
+        if turn.prompt or turn.items:
+            about = metadata(turn, transcript)
+            yield {"id": turn.id, "role": "assistant", "metadata": about, "parts": [*parts(turn)]}
+
+
+def metadata(turn: Thread, transcript: Transcript) -> Json:
+    """The client merges each into the last, so every key is always there."""
+    if turn.ended is None:
+        return {"replyId": transcript.reply_id, "reason": None, "error": None}
+    failure = failure_of(turn.ended)
+    error = failure and failure[0]
+    return {"replyId": turn.ended.reply_id, "reason": turn.ended.reason, "error": error}
+
+
+def _parts_of_prompt(message: Message) -> Iterator[Json]:
+    for part in message.parts:
+        if isinstance(part, TextPart):
+            yield {"type": "text", "text": part.text}
+        elif isinstance(part, Attachment):
+            url = f"data:{part.media_type};base64,{base64.b64encode(part.data).decode()}"
+            name = {"filename": part.name} if part.name else {}
+            yield {"type": "file", "mediaType": part.media_type, "url": url, **name}
+
+
+def parts(thread: Thread) -> Iterator[Json]:
+    for item in thread.items:
+        if isinstance(item, Message):
+            yield steering_part(item)
+        elif item.deltas or item.calls:
+            yield {"type": "step-start"}
+            yield from ({"type": k, "text": text, "state": "done"} for k, text in item.words())
+            yield from (tool_part(call, thread) for call in item.calls if is_shown(call, item))
+            helpers = [helper for call in item.calls for helper in call.helpers]
+            yield from map(helper_part, helpers)
+            inner = [call for helper in helpers for _, call in helper.calls() if call.waits_for]
+            if inner and thread.parent is None:
+                yield {"type": "step-start"}
+                yield from (tool_part(call, thread) for call in inner)
+
+
+def is_shown(call: Call, step: Step) -> bool:
+    return call is step.calls[0] or call.has_started or bool(call.waits_for or call.result)
+
+
+def steering_part(message: Message) -> Json:
+    return {"type": "data-steered", "id": message.id, "data": {"text": message.text}}
+
+
+def helper_part(helper: Thread) -> Json:
+    assert helper.call is not None
+    about = {"toolCallId": helper.call.id, "name": helper.call.request.name}
+    return {"type": "data-subagent", "id": helper.id, "data": about | {"parts": [*parts(helper)]}}
+
+
+def tool_part(call: Call, turn: Thread) -> Json:
+    """Unless it is `providerExecuted`, the client takes a call to be one that it has to run."""
+    part: Json = {"type": f"tool-{call.request.name}", "toolCallId": call.id}
+    part |= {"state": "input-available", "input": _parsed(call.request.arguments)}
+    part["providerExecuted"] = True
+    approval = next((p for p in call.waits_for if p.kind is PendingKind.APPROVAL), None)
+    if call.result is None:
+        if approval and approval in turn.waiting:
+            part |= {"state": "approval-requested", "approval": {"id": approval.id}}
+        elif any(pending in turn.waiting for pending in call.waits_for):
+            part["providerExecuted"] = False
+    elif call.result.status is ToolStatus.OK:
+        part |= {"state": "output-available", "output": _parsed(call.result.output)}
+    elif call.result.status is ToolStatus.DENIED and approval:
+        part |= {"state": "output-denied", "approval": {"id": approval.id, "approved": False}}
+    else:
+        part |= {"state": "output-error", "errorText": call.result.output or call.result.status}
+    return part
+
+
+def _parsed(text: str) -> object:
+    """A JSON object or list as data, and anything else as the text that it is."""
+    try:
+        value = json.loads(text)
+        # Python also takes NaN, 1e999 and half of a surrogate pair, which could not be sent.
+        plain = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        return text
+    # The client refuses a whole chunk that has one of these keys, to protect its prototypes.
+    is_refused = b'"__proto__":' in plain or (
+        b'"constructor":' in plain and b'"prototype":' in plain
+    )
+    return value if isinstance(value, dict | list) and not is_refused else text
