@@ -14,6 +14,7 @@ from .support import TOOLS, Handler, Terminal
 def _no_sleep_and_no_litter(monkeypatch, tmp_path):
     """Unlike the demos' fixture, it leaves the clock real, for the sockets and the database."""
     pytest.importorskip("rich")
+    pytest.importorskip("prompt_toolkit")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setattr(sys, "path", list(sys.path))
