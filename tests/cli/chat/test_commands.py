@@ -134,6 +134,13 @@ def test_a_file_that_cannot_be_attached_gets_the_cause(server):
     assert (last_sent(server), "media type" in shown) == (["Hi"], False)
 
 
+def test_a_response_without_counts_does_not_empty_the_window(server):
+    usage = {"choices": [], "usage": {"prompt_tokens": 5000, "completion_tokens": 1}}
+    server.script += [sse(delta(content="Hi"), delta("stop"), usage, "[DONE]"), says("Again")]
+    shown = chat(server, ("one", "% full"), ("two", "(estimated)"), flags=["--window", "10000"])
+    assert shown.count("window 50% full") == 2
+
+
 def test_tokens_cost_and_the_window_are_shown(server):
     prices = pytest.importorskip("trio_agent.prices", exc_type=ImportError)
     usage = {"choices": [], "usage": {"prompt_tokens": 2000, "completion_tokens": 500}}

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,32 @@ def test_what_is_typed_or_pasted_arrives_whole(server, term):
         assert display.is_restored
         assert (b"\x1b" in display.raw) == (term != "dumb")
     assert prompts() == [*typed.values(), "three\nfour"]
+
+
+def test_lines_typed_one_by_one_during_a_reply_stay_apart(server):
+    typed = threading.Event()
+
+    class Slow(list):
+        def pop(self, index):
+            typed.wait(PATIENCE)
+            return super().pop(index)
+
+    server.script = Slow([says("One."), says("Two.")])
+
+    def user():
+        display.expect_prompt()
+        for line in ("one", "two", "/exit"):
+            display.type(f"{line}\r")
+            while display.read(0):
+                pass
+            frames = display.raw.count(b"Waiting")
+            while display.raw.count(b"Waiting") < frames + 3:  # The chat has seen a pause.
+                assert display.read()
+        typed.set()
+
+    with Display() as display:
+        assert display.run(server.argv, user) == 0
+    assert prompts() == ["one", "two"]
 
 
 def test_the_history_outlives_a_run_and_is_private(server):

@@ -8,6 +8,7 @@ import os
 import re
 import select
 import sys
+import time
 
 from prompt_toolkit.input.typeahead import get_typeahead
 from prompt_toolkit.input.vt100 import Vt100Input
@@ -30,7 +31,9 @@ class KeyQueue(Vt100Input):
     def __init__(self) -> None:
         super().__init__(sys.stdin)
         self._keys: list[KeyPress] = []
-        self._parser = Vt100Parser(lambda key: self._keys.append(key))
+        self._burst: list[KeyPress] = []  # The latest keys, which came with no gap between them.
+        self._last_read = 0.0
+        self._parser = Vt100Parser(self._burst.append)
         self._decoder = codecs.getincrementaldecoder(sys.stdin.encoding)("replace")
         self._closed = False
 
@@ -51,8 +54,11 @@ class KeyQueue(Vt100Input):
                     raise
                 data = b""
             self._closed = not data
+            if time.monotonic() - self._last_read > _GAP_IN_A_PASTE and not wait:
+                self._end_burst()
             # Linux keeps a Ctrl-D that was typed before we took the terminal as a zero byte.
             self._parser.feed(self._decoder.decode(re.sub(rb"(^|\n)\0$", b"\\1\x04", data)))
+            self._last_read = time.monotonic()
 
     def discard(self) -> bool:
         """Drop all that has been typed so far. Returns whether there was anything."""
@@ -65,7 +71,7 @@ class KeyQueue(Vt100Input):
 
     def read_keys(self) -> list[KeyPress]:
         self.collect()
-        if len(self._keys) > _MORE_THAN_TYPING:
+        if len(self._burst) > _MORE_THAN_TYPING:
             self.collect(_GAP_IN_A_PASTE)
         return self._take()
 
@@ -74,14 +80,17 @@ class KeyQueue(Vt100Input):
         return self._take()
 
     def _take(self) -> list[KeyPress]:
+        self._end_burst()
         keys, self._keys = self._keys, []
-        taken: list[KeyPress] = []
-        for is_text, group in itertools.groupby(keys, _is_text):
+        return keys
+
+    def _end_burst(self) -> None:
+        for is_text, group in itertools.groupby(self._burst, _is_text):
             run = list(group)
-            if taken and taken[-1].key == Keys.Escape:  # Alt and this key.
-                taken.append(run.pop(0))
-            taken += _as_paste(run) if is_text else run
-        return taken
+            if self._keys and self._keys[-1].key == Keys.Escape:  # Alt and this key.
+                self._keys.append(run.pop(0))
+            self._keys += _as_paste(run) if is_text else run
+        self._burst.clear()
 
 
 def _is_text(key: KeyPress) -> bool:

@@ -27,8 +27,11 @@ class Meter:
                 self._summarising = message_id is None
                 if not self._summarising:
                     self._tokens = event.tokens
-            case events.UsageReported(usage) if not self._summarising and usage.input_tokens:
-                self._tokens = usage.total_tokens  # The response has joined the context.
+            case events.UsageReported(usage) if not self._summarising:
+                # The request's own size builds on earlier counts, so it beats a fresh estimate.
+                if usage.input_tokens and not usage.estimated:
+                    self._tokens = usage.input_tokens
+                self._tokens = (self._tokens or 0) + usage.output_tokens
             case events.Compacted(_, after):
                 self._tokens = after
             case events.ReplyEnded():  # An approval parts a reply in two, each with its own end.
