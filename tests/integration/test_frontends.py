@@ -34,7 +34,11 @@ PLAYS = {
     "both": [Turn(calls=[call("c1", "pick"), DEPLOY]), DONE],
     "delegate": [Turn(calls=[call("c2", "helper", prompt="helping"), LOOK]), DONE],
     "entrust": [Turn(calls=[call("c2", "helper", prompt="helping again")]), DONE],
-    "helping": [FLAKY, Turn(text="I help.", calls=[DEPLOY]), Turn(text="Helped.")],
+    "helping": [
+        FLAKY,
+        Turn(reasoning="Again.", text="I help.", calls=[DEPLOY]),
+        Turn(text="Helped."),
+    ],
     "retry": [FLAKY, DONE],
     "review": [Turn(text="Rude words"), DONE],
     "fail": [Turn(text="So far", calls=[LOOK], error=ModelError("a secret")), DONE],

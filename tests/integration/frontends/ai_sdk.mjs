@@ -144,7 +144,7 @@ test("a sub-agent that retries, and needs an approval", async () => {
   await tab.check("All done.");
   const { toolCallId, parts } = tab.of("data-subagent")[0].data;
   assert.equal(toolCallId, "c2");
-  assert.deepEqual(parts.flatMap((part) => part.text ?? []), ["I help.", "Helped."]);
+  assert.deepEqual(parts.flatMap((part) => part.text ?? []), ["Again.", "I help.", "Helped."]);
 });
 
 for (const play of ["retry", "review"]) {

@@ -34,7 +34,7 @@ class AGUI(Translation):
         super().__init__(transcript, conversation)
         self._run: Json = {}
         self._instructions: list[Json] = []
-        self._reasoning_id: str | None = None  # That of the last reasoning that the client has.
+        self._reasoning: Json = {}  # The id and owner of the last reasoning that the client has.
         self._open_words: dict[Thread, tuple[Kind, str]] = {}
         self._open_calls: dict[Call, tuple[Thread, str]] = {}  # Each with its arguments so far.
         self._helpers: dict[Thread, bool] = {}  # Whether each is still open.
@@ -46,7 +46,9 @@ class AGUI(Translation):
         # The model never gets these, but a snapshot without them would delete the client's own.
         self._instructions = [m for m in body["messages"] if m["role"] in ("system", "developer")]
         for message in (m for m in body["messages"] if m["role"] == "reasoning"):
-            self._reasoning_id = message["id"]
+            self._reasoning = {
+                key: message[key] for key in message.keys() & {"id", "subagentRunId"}
+            }
         return wish
 
     def opening(self) -> Iterator[Json]:
@@ -107,9 +109,9 @@ class AGUI(Translation):
 
     def _snapshot(self) -> Json:
         messages = [*self._instructions, *ag_ui_messages.snapshot(self.transcript)]
-        if self._reasoning_id and not any(m["role"] == "reasoning" for m in messages):
+        if self._reasoning and not any(m["role"] == "reasoning" for m in messages):
             # Given a snapshot without any reasoning, the client would keep what it has.
-            messages.append({"id": self._reasoning_id, "role": "reasoning", "content": ""})
+            messages.append({**self._reasoning, "role": "reasoning", "content": ""})
         return {"type": "MESSAGES_SNAPSHOT", "messages": messages}
 
     def _words(self, thread: Thread, kind: Kind, text: str) -> Iterator[Json]:
@@ -121,7 +123,7 @@ class AGUI(Translation):
             yield from self._end_words(thread)
             self._open_words[thread] = kind, message_id
             if kind == "reasoning":
-                self._reasoning_id = message_id
+                self._reasoning = {"id": message_id, **owner_of(thread)}
                 yield {"type": "REASONING_START", **about}
             role = "assistant" if kind == "text" else kind
             yield {"type": f"{_MESSAGES[kind]}_START", **about, "role": role}
