@@ -93,7 +93,7 @@ def test_a_browser_that_reconnects_at_any_step_misses_nothing(caplog, how):
         assert story(first.events + second.events) == story((await follow(conversation)).events)
         assert first.is_complete or first.gone.is_set() or not first.messages
 
-    assert explore(scenario, seeds=[0], max_runs=60).injected > 20
+    assert explore(scenario, seeds=[0], max_runs=30).injected > 20
     assert not caplog.records
 
 

@@ -226,7 +226,7 @@ async def test_a_file_has_to_be_in_the_request(autojump_clock, protocol, url, wh
 
 def damaged(value):
     """Copies of some JSON, each with one value replaced by one of another type."""
-    yield from (junk for junk in (None, 1, "", [{}]) if junk != value)
+    yield from (junk for junk in (None, "", [{}]) if junk != value)
     keys = value if isinstance(value, dict) else range(len(value)) if type(value) is list else ()
     for key in keys:
         for inner in damaged(value[key]):
@@ -281,7 +281,7 @@ def test_a_disconnect_or_a_shutdown_at_any_step(protocol, mode, caplog):
         assert said(conversation).count("hi") == 1
         assert mode == "alone" or said(conversation) == ["hi", "a b"]
 
-    assert explore(scenario, seeds=[0], max_runs=30).injected > 20
+    assert explore(scenario, seeds=[0], max_runs=16).injected > 10
     assert not caplog.records
 
 

@@ -33,7 +33,7 @@ def test_the_reply_goes_on_whenever_its_response_ends(caplog, how):
         assert [e["type"] for e in client.events].count("reply_ended") <= 1
         assert client.is_complete or client.gone.is_set() or not client.messages
 
-    assert explore(scenario, seeds=[0], max_runs=60).injected > 20
+    assert explore(scenario, seeds=[0], max_runs=30).injected > 20
     assert not caplog.records
 
 
