@@ -25,6 +25,14 @@ class Response:
         if self.background is not None:
             response.background = None
 
+    @property
+    def status_code(self) -> int:
+        return int(self._response.status_code)
+
+    @status_code.setter
+    def status_code(self, value: int) -> None:
+        self._response.status_code = value
+
     async def __call__(
         self,
         scope: Any,
