@@ -53,6 +53,19 @@ async def turns(count):
         await asyncio.sleep(0)
 
 
+def keep_ticking(bridge):
+    """Until this task is cancelled, trio ticks at each turn of the loop.
+
+    Otherwise trio waits in a thread, and it would depend on the machine how many turns that takes.
+    """
+
+    async def spin():
+        while True:
+            await trio.lowlevel.checkpoint()
+
+    return asyncio.create_task(bridge.run(spin))
+
+
 async def cancel(task):
     task.cancel()
     with pytest.raises(asyncio.CancelledError):

@@ -49,9 +49,9 @@ async def test_the_controls_of_a_reply(bridge):
     rig = Rig(Turn(calls=calls), Turn(calls=[call("c")]), Turn(text="Never"))
     async with bridge.enter(rig.agent.reply("hi")) as reply:
         async for event in bridge.iterate(reply):
-            await turns(isinstance(event, events.ToolStarted))  # So that trio is not in a step.
             match event:
                 case events.ToolStarted() if event.call.id == "a":
+                    await turns(1)  # So that trio is not in the middle of a step.
                     assert reply.steer("Hurry")
                     reply.interrupt_call("a")
                 case events.ToolFinished() if event.call.id == "c":
@@ -303,10 +303,10 @@ def test_bridges_overlap_in_any_order(loop_name):
     async def main():
         for delay in range(20):
             assert await asyncio.gather(use(0), use(delay)) == [0, delay]
-        bridge = await Bridge().__aenter__()
-        leaving = asyncio.create_task(bridge.__aexit__(None, None, None))
-        while not leaving.done():  # One of these finds trio in the middle of ending.
-            await use(1)
+        for delay in range(6):  # Some of these find trio in the middle of ending.
+            async with Bridge():
+                task = asyncio.create_task(use(delay))
+            assert await task == delay
 
     run(main, loop_name)
 

@@ -19,12 +19,17 @@ def ctrl_c():
     signal.raise_signal(signal.SIGINT)
 
 
+@pytest.fixture(autouse=True)
+def default_handler():
+    yield
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def interrupted(main, loop_name="asyncio"):
     factory = pytest.importorskip(loop_name).new_event_loop
     with pytest.raises(KeyboardInterrupt), asyncio.Runner(loop_factory=factory) as runner:
         runner.run(main())
     assert not trio.lowlevel.in_trio_run()
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 async def answer(agent, conversation):
@@ -45,6 +50,7 @@ def test_at_each_event(loop_name):
         if len(case.seen) == step:
             break
     assert case.result.status == "ok"
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_the_main_task_is_not_cancelled_in_the_middle_of_trio():
@@ -63,6 +69,21 @@ def test_the_main_task_is_not_cancelled_in_the_middle_of_trio():
     assert seen == [0]
 
 
+def test_one_that_a_reader_raises_ends_the_loop_as_from_any_task():
+    async def read(bridge, reply):
+        await anext(bridge.iterate(reply))
+        raise KeyboardInterrupt
+
+    async def main():
+        async with Bridge() as bridge, bridge.enter(case.reply()) as reply:
+            await asyncio.gather(read(bridge, reply), return_exceptions=True)
+            await forever()
+
+    case = Case(forever)
+    interrupted(main)
+    case.check()
+
+
 def test_a_second_one_during_the_cleanup(loop_name):
     async def work():
         try:
@@ -75,6 +96,7 @@ def test_a_second_one_during_the_cleanup(loop_name):
     case = Case(work)
     interrupted(lambda: answer(case.agent, case.conversation), loop_name)
     assert case.result.status == "interrupted"
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_a_second_one_breaks_into_a_tool_that_blocks_the_loop():

@@ -67,13 +67,15 @@ async def test_the_reply_closes_when_the_request_ends(bridge, ending, loop_name)
 
 
 @bridged
-async def test_the_background_of_the_inner_response_runs_once_in_asyncio(bridge):
+async def test_the_inner_response_shares_its_status_and_gives_up_its_background(bridge):
     async def inner(scope, receive, send):
-        assert inner.background is None
+        assert (inner.status_code, inner.background) == (201, None)
 
     async def background():
         tasks.append(asyncio.current_task())
 
-    inner.background, tasks = background, []
-    await bridge.respond(inner)({}, None, None)
+    inner.status_code, inner.background, tasks = 200, background, []
+    response = bridge.respond(inner)
+    response.status_code += 1
+    await response({}, None, None)
     assert tasks == [asyncio.current_task()]

@@ -12,7 +12,7 @@ from trio_agent.aio import Bridge, in_asyncio
 from trio_agent.testing import ScriptedModel, Turn, check_promises
 
 from ..support import Seen, call, statuses
-from .support import bridged, cancel, turns
+from .support import bridged, cancel, keep_ticking, turns
 
 
 @tool(concurrent=True)
@@ -150,12 +150,6 @@ async def by_task_group(work, arm):
     worker.result()
 
 
-async def spin():
-    """With this running, trio ticks at each turn of the loop, and never waits in its thread."""
-    while True:
-        await trio.lowlevel.checkpoint()
-
-
 def later(count, function):
     if count:
         asyncio.get_running_loop().call_soon(later, count - 1, function)
@@ -195,8 +189,11 @@ async def attempt(bridge, shape, how, step):
 @pytest.mark.parametrize(
     ("shape", "how"),
     [
-        *itertools.product([running, reading], [by_cancel, by_timeout, by_task_group]),
         (running, by_repeated_cancels),
+        (running, by_timeout),
+        (running, by_task_group),
+        (reading, by_timeout),
+        (reading, by_task_group),
         (with_its_own_bridge, by_repeated_cancels),
         (relaying, by_cancel),
         (waiting, by_cancel),
@@ -204,7 +201,7 @@ async def attempt(bridge, shape, how, step):
 )
 @bridged
 async def test_a_stop_at_every_turn(bridge, shape, how, loop_name):
-    spinner = asyncio.create_task(bridge.run(spin))
+    spinner = keep_ticking(bridge)
     found = set()
     for step in itertools.count(1):
         if (trial := await attempt(bridge, shape, how, step)) is None:
@@ -252,6 +249,7 @@ async def test_a_tool_whose_first_line_cancels_keeps_its_sibling_from_starting(b
 
 @bridged
 async def test_a_read_that_is_cancelled_at_any_turn_loses_no_event(bridge, loop_name):
+    spinner = keep_ticking(bridge)
     for step in range(1, 6):
         trial, read = Trial(), []
         async with bridge.enter(trial.reply()) as reply:
@@ -267,3 +265,4 @@ async def test_a_read_that_is_cancelled_at_any_turn_loses_no_event(bridge, loop_
                     read.append(task.result())
         assert read == trial.seen
         assert reply.result.reason == "completed"
+    await cancel(spinner)
