@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request
 
 from trio_agent import Agent, Runner, ToolContext, tool
 from trio_agent.aio import Bridge, in_asyncio
-from trio_agent.asgi import ReplyResponse
+from trio_agent.asgi import FollowResponse, ReplyResponse
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import ScriptedModel, Turn
 
@@ -57,6 +57,11 @@ async def reply(request: Request, hang: bool = False):
 async def start(request: Request, hang: bool = False) -> None:
     block = agent(hang).reply("go", await load(request))
     await request.state.bridge.run(request.state.runner.start, block)
+
+
+@app.get("/{id}/events")
+async def events(request: Request):
+    return request.state.bridge.respond(FollowResponse(await load(request)))
 
 
 @app.post("/{id}/stop")

@@ -49,7 +49,7 @@ def cell(tmp_path, monkeypatch):
                 kernel.interrupt_kernel()
 
         client.execute_interactive(code, output_hook=show, timeout=PATIENCE, stop_on_error=False)
-        return "".join(shown).replace("working\n", "").strip()
+        return "".join(shown).replace("working", "").strip()
 
     yield run
     client.stop_channels()

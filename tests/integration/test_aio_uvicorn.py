@@ -40,7 +40,8 @@ class Uvicorn:
                     stdout=log,
                     stderr=log,
                 )
-        self.client = httpx.AsyncClient(base_url=url, timeout=PATIENCE, verify=False)
+        fresh = {"connection": "close"}  # An idle one might be closed just as it is used again.
+        self.client = httpx.AsyncClient(base_url=url, headers=fresh, timeout=PATIENCE, verify=False)
 
     @property
     def log(self):
@@ -85,10 +86,19 @@ async def test_replies_stops_disconnects_and_a_shutdown(uvicorn):
     async with uvicorn.stream("/left/reply?hang=1") as stream:
         await stream.until("tool_progress")
     assert (await uvicorn.result("left")).output.endswith("working, cleaned up")
+
+    (await uvicorn.client.post("/kept/start?hang=1")).raise_for_status()
+    async with uvicorn.stream("/kept/events", "GET") as stream:
+        await stream.until("tool_started")
+    assert (await uvicorn.client.post("/kept/reply")).status_code == 409  # It outlives a follower.
     assert "ERROR" not in uvicorn.log
     assert "Traceback" not in uvicorn.log
 
-    async with uvicorn.stream("/cut/reply?hang=1") as stream:
+    async with (
+        uvicorn.stream("/cut/reply?hang=1") as stream,
+        uvicorn.stream("/kept/events", "GET") as follower,
+    ):
+        await follower.until("tool_started")
         await stream.until("tool_progress")
         uvicorn.process.send_signal(signal.SIGTERM)
         ended = await stream.until("reply_ended")
@@ -96,3 +106,4 @@ async def test_replies_stops_disconnects_and_a_shutdown(uvicorn):
     await trio.to_thread.run_sync(uvicorn.process.wait, PATIENCE)
     assert (await uvicorn.result("cut")).output.endswith("working, cleaned up")
     assert "Application shutdown complete" in uvicorn.log
+    assert (await uvicorn.result("kept")).output.endswith("working, cleaned up")
