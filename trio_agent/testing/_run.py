@@ -3,6 +3,7 @@
 import array
 import contextlib
 import copy
+import functools
 import inspect
 import math
 import time
@@ -325,9 +326,17 @@ class Run(trio.abc.Instrument):
 
 
 def _waits_for_io(statistics: trio.lowlevel.RunStatistics) -> bool:
-    counts = attrs.asdict(statistics.io_statistics, recurse=False)
-    # One waiter is trio's own.
-    return bool(sum(count for name, count in counts.items() if name.startswith("tasks_wait")) > 1)
+    counts, waiters = statistics.io_statistics, 0
+    kind: type = type(counts)
+    for name in _counts_of_waiters(kind):
+        waiters += getattr(counts, name)
+    return waiters > 1  # One is trio's own.
+
+
+@functools.cache
+def _counts_of_waiters(kind: type) -> list[str]:
+    """The fields that count waiting tasks, which differ from one operating system to the next."""
+    return [name for name in attrs.fields_dict(kind) if name.startswith("tasks_wait")]
 
 
 def _let_exits_through(error: BaseException) -> None:

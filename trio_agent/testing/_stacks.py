@@ -37,6 +37,9 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _PASS_THROUGH = ("__aenter__", "__aexit__", "__anext__", "__aiter__", "__await__")
 _ANY_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _CHECKPOINT = trio.lowlevel.checkpoint.__code__
+_TO_THREAD = trio.to_thread.run_sync.__code__
+# Where a coroutine, a generator and an async generator keep their frame, and what they await.
+_LINKS = (("cr_frame", "cr_await"), ("gi_frame", "gi_yieldfrom"), ("ag_frame", "ag_await"))
 
 
 def is_the_users(filename: str) -> bool:
@@ -77,8 +80,8 @@ def frames(task: Task) -> Iterator[FrameType]:
     """The task's stack. Unlike `iter_await_frames`, this looks inside async generators."""
     awaited: object = task.coro
     while awaited is not None:
-        for prefix, link in (("cr", "cr_await"), ("ag", "ag_await"), ("gi", "gi_yieldfrom")):
-            if frame := getattr(awaited, f"{prefix}_frame", None):
+        for its_frame, link in _LINKS:
+            if frame := getattr(awaited, its_frame, None):
                 yield frame
                 awaited = getattr(awaited, link)
                 break
@@ -88,11 +91,10 @@ def frames(task: Task) -> Iterator[FrameType]:
 
 def waits_for_thread(task: Task) -> bool:
     """Whether the task is in `trio.to_thread.run_sync`, other than for a plain-function tool."""
-    return any(
-        inner.f_code is trio.to_thread.run_sync.__code__
-        and not outer.f_code.co_filename.startswith(_TOOLS)
-        for outer, inner in itertools.pairwise(frames(task))
-    )
+    for outer, inner in itertools.pairwise(frames(task)):
+        if inner.f_code is _TO_THREAD and not outer.f_code.co_filename.startswith(_TOOLS):
+            return True
+    return False
 
 
 def outermost_function(task: Task) -> str | None:
