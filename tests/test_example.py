@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 from pathlib import Path
 
 import httpx
@@ -26,7 +27,8 @@ class Site:
         self.seen = []
         tools = [script.build, script.deploy]
         agent = Agent(script.Script(), tools=tools, observers=[self.seen.append])
-        transport = httpx.ASGITransport(routes.make_app(agent, store))
+        self.app = routes.make_app(agent, store)
+        transport = httpx.ASGITransport(self.app)
         self.client = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1")
 
     async def post(self, route, chat="a", **body):
@@ -81,6 +83,28 @@ async def test_the_page_stands_alone_and_writes_no_html(site):
     assert [word for word in ("://", "innerHTML", "insertAdjacent") if word in response.text] == []
 
 
+async def test_each_file_that_the_page_names_is_served(site):
+    urls = re.findall(r'"(/static/.+?)"', (await site.client.get("/")).text)
+    for url in urls:  # It grows meanwhile.
+        response = await site.client.get(url)
+        assert response.headers["content-type"].startswith(("text/css", "text/javascript"))
+        urls += {f"/static/{name}" for name in re.findall(r'"\./(.+?)"', response.text)} - {*urls}
+    assert len(urls) == len(list((EXAMPLE / "static").iterdir()))
+
+
+async def test_chats_are_listed_under_their_first_prompt(site):
+    for chat, prompt in [("a", " one\n two "), ("b/c", "x" * 2000), ("a", "three")]:
+        await site.stream("reply", chat, prompt=prompt)
+    await site.post("stop")
+    body = (await site.client.get("/chats")).json()
+    listed = [(chat["id"], chat["title"], chat["state"]) for chat in body["chats"]]
+    assert listed == [("a", "one two", "idle"), ("b/c", "x" * 80, "parked")]
+    first = (await site.client.get("/chats?limit=1")).json()
+    assert (first["chats"], first["more"], body["more"]) == (body["chats"][:1], True, False)
+    for limit in ("0", "-1", "many", ""):
+        assert (await site.client.get(f"/chats?limit={limit}")).status_code == 400
+
+
 @pytest.mark.parametrize(("approve", "status"), [(True, "ok"), (False, "denied")])
 async def test_an_approval_outlives_a_restart_and_counts_once(site, approve, status):
     ended = (await site.stream("reply", prompt="<b>site</b>"))[-1]
@@ -129,6 +153,31 @@ async def test_stop_a_running_reply_and_go_on(site, naps, after, cut, statuses):
     assert json.loads(pending["call"]["arguments"]) == {"target": "two"}
 
 
+async def test_a_reply_that_a_shutdown_cut_short_is_continued_once(site, naps):
+    naps.hang_after = lambda: isinstance(site.seen[-1], events.TextDelta)
+    async with trio.open_nursery() as nursery, site.app.router.lifespan_context(site.app):
+        nursery.start_soon(lambda: site.post("reply", prompt="one"))
+        await naps.hanging.wait()
+    naps.hang_after = None
+    site, reply_id = Site(site.store), site.seen[0].reply_id
+    assert (await site.post("continue", reply_id="another")).status_code == 409
+    ended = (await site.stream("continue", reply_id=reply_id))[-1]
+    [pending] = ended["pending"]
+    assert (ended["reply_id"], pending["call"]["arguments"]) == (reply_id, '{"target": "one"}')
+
+    refusals = [await site.post("continue", reply_id=reply_id)]  # It is parked.
+    await site.stream("answer", id=pending["id"], approve=True)
+    refusals += [await site.post("continue", chat, reply_id=reply_id) for chat in "ab"]
+    assert [response.json() for response in refusals] == [{"error": "nothing_to_continue"}] * 3
+
+
+async def test_steering_that_comes_too_late_is_refused(site):
+    reply_id = (await site.stream("reply", prompt="one"))[-1]["reply_id"]
+    await site.post("stop")
+    response = await site.post("steer", text="two", reply_id=reply_id)
+    assert (response.status_code, response.json()) == (409, {"error": "reply_ended"})
+
+
 async def test_stop_closes_a_pending_approval(site):
     await site.stream("reply", prompt="one")
     assert (await site.post("stop")).status_code == 204
@@ -140,6 +189,8 @@ async def test_bad_requests_get_a_400_and_store_nothing(site):
     bodies = {
         "a/reply": ["{}", '{"prompt": " "}', '{"prompt": ["x"]}'],
         "a/answer": ["{}", '{"id": "x", "approve": "no"}', '{"id": "", "approve": true}'],
+        "a/steer": ['{"text": "x"}', '{"text": " ", "reply_id": "r"}'],
+        "a/continue": ["{}"],
         "a/stop": ['{"reply_id": 1}'],
         f"{'a' * 501}/reply": ['{"prompt": "x"}'],
     }

@@ -7,8 +7,10 @@ import trio
 from trio_agent import ToolContext, ToolResult, tool
 from trio_agent.models import Call, Emit, Finish, Request, Text
 
+NOTE = "[Your previous answer was interrupted"
 
-@tool(timeout=60)
+
+@tool(timeout=60, repeatable=True)
 async def build(context: ToolContext[None], target: str) -> str:
     """Build a target. It takes a few seconds."""
     for step in ("Fetching", "Compiling", "Linking", "Testing"):
@@ -32,8 +34,10 @@ class Script:
     """
 
     async def stream(self, request: Request, emit: Emit) -> None:
-        prompt = next(m.text for m in reversed(request.messages) if m.role == "user")
-        last, name = request.messages[-1].parts[-1], None
+        # A response that was cut is followed by a note that says so. We begin such a response anew.
+        messages = [m for m in request.messages if not (m.incomplete or m.text.startswith(NOTE))]
+        prompt = next((m.text for m in reversed(messages) if m.role == "user"), "")
+        last, name = messages[-1].parts[-1] if messages else None, None
         if not isinstance(last, ToolResult):
             text, name = "I follow a script. First I build what you sent. Try Stop.", "build"
         elif last.status != "ok":

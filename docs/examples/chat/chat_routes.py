@@ -1,70 +1,167 @@
 """The example's routes. There is no login: whoever knows a conversation's id may use it."""
 
+import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
 
+import chat_frontends
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from trio_agent import Agent, Answers, Approve, Conversation, Deny, ToolCall
-from trio_agent.asgi import ReplyResponse
+from trio_agent import Agent, Answers, Approve, Continue, Conversation, Deny, Runner, ToolCall
+from trio_agent.asgi import FollowResponse, ReplyResponse
 from trio_agent.errors import InvalidAnswers, StoreError, UsageError
 from trio_agent.stores import Store
 
-PAGE = Path(__file__).with_name("index.html").read_text(encoding="utf-8")
-# The page loads nothing from elsewhere, and no other site may frame its Approve button.
+HERE = Path(__file__).parent
+TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+# The page loads nothing from elsewhere, the browser refuses to let it turn text into HTML, and no
+# other site may frame its Approve button.
 POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline';"
-    " connect-src 'self'; img-src data:; frame-ancestors 'none'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:;"
+    " require-trusted-types-for 'script'; frame-ancestors 'none'"
 )
+FRESH = {"cache-control": "no-store"}
 
 
 def make_app(agent: Agent, store: Store, *, model_name: str | None = None) -> Starlette:
+    """Replies run in a `Runner`, so they go on when their client leaves.
+
+    The runner lives in the app's lifespan. Where that is not run, as when the app is mounted in
+    another, each reply lives in its own response instead.
+    """
+
+    def routes(runner: Runner | None) -> list[Route]:
+        ours = chat_routes(agent, store, runner, model_name)
+        return ours + chat_frontends.routes(agent, store, runner)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with Runner() as runner:
+            for route, with_runner in zip(served, routes(runner), strict=True):
+                route.app = with_runner.app
+            yield
+
+    served = routes(None)
+    return Starlette(
+        routes=[*page_routes(), *served],
+        lifespan=lifespan,
+        # Otherwise a site that points its own name at 127.0.0.1 could use these routes.
+        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
+        exception_handlers={UsageError: bad_input, InvalidAnswers: bad_input, StoreError: no_store},
+        max_body_size=2**20,
+    )
+
+
+def page_routes() -> list[Route]:
+    def route(url: str, path: Path) -> Route:
+        async def file(request: Request) -> Response:
+            headers = {"content-security-policy": POLICY, "cache-control": "no-cache"}
+            return Response(content, headers=headers, media_type=TYPES[path.suffix])
+
+        content = path.read_bytes()
+        return Route(url, file)
+
+    files = [path for path in (HERE / "static").iterdir() if path.suffix in TYPES]
+    return [route("/", HERE / "index.html"), *(route(f"/static/{f.name}", f) for f in files)]
+
+
+def chat_routes(
+    agent: Agent, store: Store, runner: Runner | None, model_name: str | None
+) -> list[Route]:
     async def load(request: Request) -> Conversation:
         # With several users, check here that the conversation belongs to this one.
         return await store.load(request.path_params["id"])
 
-    async def page(request: Request) -> Response:
-        return HTMLResponse(PAGE, headers={"content-security-policy": POLICY})
+    def respond(prompt: str | Answers | Continue, conversation: Conversation) -> ReplyResponse:
+        headers = {"x-reply-goes-on": "true"} if runner else {}  # So the page may hang up.
+        return ReplyResponse(agent.reply(prompt, conversation), runner=runner, headers=headers)
+
+    async def browse(request: Request) -> Response:
+        try:
+            limit = int(request.query_params.get("limit", 50))
+        except ValueError:
+            limit = 0
+        if limit < 1:
+            raise HTTPException(400, "limit must be a whole number above zero")
+        # With several users, begin each id with its user's name, and pass that as the prefix.
+        entries = await store.browse(limit=limit + 1)
+        chats = [
+            {
+                "id": entry.id,
+                "title": entry.title,
+                "state": entry.state,
+                "updated": entry.updated and entry.updated.isoformat(timespec="seconds"),
+            }
+            for entry in entries[:limit]
+        ]
+        body = {"model": model_name, "chats": chats, "more": len(entries) > limit}
+        return JSONResponse(body, headers=FRESH)
+
+    async def follow(request: Request) -> FollowResponse:
+        return FollowResponse(await load(request), after=request.query_params.get("after"))
 
     async def history(request: Request) -> Response:
         body = {"model": model_name, "events": list(retell(await load(request)))}
-        return JSONResponse(body, headers={"cache-control": "no-store"})
+        return JSONResponse(body, headers=FRESH)
 
     async def reply(request: Request) -> ReplyResponse:
         body = await read(request, prompt=str)
-        return ReplyResponse(agent.reply(body["prompt"], await load(request)))
+        conversation = await load(request)
+        response = respond(body["prompt"], conversation)
+        if not conversation.messages:
+            with contextlib.suppress(StoreError):  # Not every store keeps titles.
+                await store.set_title(conversation.id, " ".join(body["prompt"].split())[:80])
+        return response
+
+    async def steer(request: Request) -> Response:
+        body = await read(request, text=str, reply_id=str)
+        if await agent.steer(await load(request), body["text"], reply_id=body["reply_id"]):
+            return Response(status_code=204)
+        return JSONResponse({"error": "reply_ended"}, 409)
 
     async def answer(request: Request) -> ReplyResponse:
         body = await read(request, id=str, approve=bool)
         answers = Answers({body["id"]: Approve() if body["approve"] else Deny("The user said no.")})
-        return ReplyResponse(agent.reply(answers, await load(request)))
+        return respond(answers, await load(request))
+
+    async def go_on(request: Request) -> ReplyResponse | Response:
+        body = await read(request, reply_id=str)
+        conversation = await load(request)
+        if not await can_continue(store, conversation, body["reply_id"]):
+            return JSONResponse({"error": "nothing_to_continue"}, 409)
+        return respond(Continue(), conversation)
 
     async def stop(request: Request) -> Response:
         body = await read(request, reply_id=str | None)
         await agent.interrupt(await load(request), reply_id=body.get("reply_id"))
         return Response(status_code=204)
 
-    return Starlette(
-        routes=[
-            Route("/", page),
-            Route("/chats/{id}", history),
-            Route("/chats/{id}/reply", reply, methods=["POST"]),
-            Route("/chats/{id}/answer", answer, methods=["POST"]),
-            Route("/chats/{id}/stop", stop, methods=["POST"]),
-        ],
-        # Otherwise a site that points its own name at 127.0.0.1 could use these routes.
-        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
-        exception_handlers={UsageError: bad_input, InvalidAnswers: bad_input, StoreError: no_store},
-        max_body_size=2**20,
-    )
+    return [
+        Route("/chats", browse),
+        Route("/chats/{id}", history),
+        Route("/chats/{id:path}/events", follow),
+        Route("/chats/{id:path}/reply", reply, methods=["POST"]),
+        Route("/chats/{id:path}/steer", steer, methods=["POST"]),
+        Route("/chats/{id:path}/answer", answer, methods=["POST"]),
+        Route("/chats/{id:path}/continue", go_on, methods=["POST"]),
+        Route("/chats/{id:path}/stop", stop, methods=["POST"]),
+    ]
+
+
+async def can_continue(store: Store, conversation: Conversation, reply_id: str) -> bool:
+    """Whether that reply is unfinished, or else the model has yet to give a whole answer."""
+    if conversation.reply_id is None:
+        return any(m.role != "assistant" or m.incomplete for m in conversation.messages[-1:])
+    parked = await store.browse(prefix=conversation.id, state="parked")
+    return conversation.reply_id == reply_id and all(p.id != conversation.id for p in parked)
 
 
 async def read(request: Request, **fields: Any) -> dict[str, Any]:
@@ -94,7 +191,7 @@ async def no_store(request: Request, error: Exception) -> Response:
 
 
 def retell(conversation: Conversation) -> Iterator[dict[str, Any]]:
-    """The history, shaped like a reply's events, so that the page draws both with one function."""
+    """The history as it stands, for a client that does not follow the conversation."""
     results = conversation.tool_results
     for message in conversation.messages:
         if message.role == "user":
