@@ -9,6 +9,7 @@ import _thread
 import contextlib
 import functools
 import gc
+import itertools
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -70,8 +71,11 @@ def _older_locks() -> Iterator[tuple[Callable[[object], None], object]]:
         return is_the_users_own(file) if isinstance(file, str) else module == "__main__"
 
     everything = gc.get_objects()
-    own_kinds = {kind for kind in set(map(type, everything)) if is_own(str(kind.__module__))}
-    for thing in everything:
+    kinds = list(map(type, everything))
+    own_kinds = {kind for kind in set(kinds) if is_own(str(kind.__module__))}
+    # A large program has a million objects, so the many dicts and tuples are sorted out in C.
+    holders = {types.FunctionType, types.ModuleType, type, *own_kinds}
+    for thing in itertools.compress(everything, map(holders.__contains__, kinds)):
         kind = type(thing)
         if kind is types.FunctionType and thing.__closure__ and is_own(thing.__module__):
             for cell in thing.__closure__:
@@ -88,6 +92,9 @@ def _locks_in(
     holder: object, names: list[str], put: Callable[[Any, str, object], None]
 ) -> Iterator[tuple[Callable[[object], None], object]]:
     for name in names:
-        with contextlib.suppress(AttributeError, ValueError, TypeError):  # An empty slot or cell.
-            if type(value := object.__getattribute__(holder, name)) in _REAL:
-                yield functools.partial(put, holder, name), value
+        try:
+            value = object.__getattribute__(holder, name)
+        except (AttributeError, ValueError, TypeError):  # An empty slot or cell.
+            continue
+        if type(value) in _REAL:
+            yield functools.partial(put, holder, name), value

@@ -10,7 +10,7 @@ import functools
 import sys
 import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
 from .._diversion import Diverted
@@ -25,10 +25,9 @@ def stored_clocks_diverted() -> Iterator[None]:
     ours = {id(f.__wrapped__): f for f in vars(time).values() if isinstance(f, Diverted)}
     with contextlib.ExitStack() as undo:
         for thing in _definitions({id(time), *map(id, ours.values())}):
-            for value, put in _slots(thing):
-                if id(value) in ours:
-                    put(ours[id(value)])
-                    undo.callback(put, value)
+            for value, put in _slots(thing, ours.keys()):
+                put(ours[id(value)])
+                undo.callback(put, value)
         yield
 
 
@@ -52,21 +51,30 @@ def _definitions(imports: set[int]) -> Iterator[object]:
                         yield member
 
 
-def _slots(thing: Any) -> Iterator[_Slot]:
+def _slots(thing: Any, wanted: Set[int]) -> Iterator[_Slot]:
+    """The places in a function or a class that hold a value with one of these ids."""
     if type(thing) is not types.FunctionType:
-        for name, value in list(vars(thing).items()):
+        for name, value in _entries(vars(thing), wanted):
             yield value, functools.partial(type.__setattr__, thing, name)
         return
     for index, value in enumerate(thing.__defaults__ or ()):
-        yield value, functools.partial(_set_default, thing, index)
+        if id(value) in wanted:
+            yield value, functools.partial(_set_default, thing, index)
     # The `__init__` that attrs writes has its factories in globals of its own.
     is_generated = thing.__code__.co_filename.startswith("<attrs ")
-    for names in (thing.__kwdefaults__ or {}, thing.__globals__ if is_generated else {}):
-        for name, value in list(names.items()):
+    for names in filter(None, (thing.__kwdefaults__, thing.__globals__ if is_generated else None)):
+        for name, value in _entries(names, wanted):
             yield value, functools.partial(names.__setitem__, name)
     for cell in thing.__closure__ or ():  # That of a dataclass has them here.
         with contextlib.suppress(ValueError):  # The cell is empty.
-            yield cell.cell_contents, functools.partial(setattr, cell, "cell_contents")
+            if id(cell.cell_contents) in wanted:
+                yield cell.cell_contents, functools.partial(setattr, cell, "cell_contents")
+
+
+def _entries(names: Mapping[str, object], wanted: Set[int]) -> list[tuple[str, object]]:
+    if wanted.isdisjoint(map(id, list(names.values()))):
+        return []
+    return [(name, value) for name, value in list(names.items()) if id(value) in wanted]
 
 
 def _set_default(function: types.FunctionType, index: int, value: object) -> None:
