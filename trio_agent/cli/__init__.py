@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Sequence
 
-from . import _chat, _demo
+from . import _chat, _demo_flags
 
 __all__ = ["main"]
 
 # Each has `register(commands)`, which adds its parser and sets `run` to a function of the parsed
 # arguments that returns the exit status.
-_COMMANDS = (_chat, _demo)
+_COMMANDS = (_chat, _demo_flags)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

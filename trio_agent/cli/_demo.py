@@ -46,19 +46,7 @@ _SCRIPT = (
 _SECONDS_A_COPY = 0.15
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "stop a reply in the middle of its tools, and carry on (scripted model, offline)"
-    parser = commands.add_parser("demo", help=summary, description=summary)
-    parser.add_argument(
-        "which",
-        nargs="?",
-        choices=["race"],
-        help="instead, find, explain and replay a cancellation race in a naive scheduler",
-    )
-    parser.set_defaults(run=_run)
-
-
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     if arguments.which == "race":
         return show_race()
     print(_INTRODUCTION)
