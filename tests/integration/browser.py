@@ -66,6 +66,7 @@ class Site:
     def __init__(self, chromium, database, directory):
         self._chromium, self.database, self._directory = chromium, database, directory
         self._desktop = chromium.new_context(viewport={"width": 1000, "height": 640})
+        self._spare_pages = []  # Opening a page takes longer than most tests do.
         self.workers = []
 
     def start_worker(self):
@@ -92,12 +93,20 @@ class Site:
         """A tab on this test's chat. With `options`, it has a browser context to itself."""
         link = Link(port or (worker or self.workers[0]).port)
         self._stack.callback(link.close)
-        page = self._chromium.new_page(**options) if options else self._desktop.new_page()
-        self._stack.callback(page.close)
+        if options:
+            page = self._stack.enter_context(self._chromium.new_page(**options))
+        else:
+            page = self._spare_pages.pop() if self._spare_pages else self._desktop.new_page()
+            self._stack.callback(self._put_by, page)
         page.set_default_timeout(PATIENCE * 1000)
         self._tabs.append(tab := Tab(page, link))
         tab.open(self.chat)
         return tab
+
+    def _put_by(self, page):
+        page.goto("about:blank")
+        page.unroute_all()
+        self._spare_pages.append(page)
 
     def open_gates(self, *names):
         for name in names:
