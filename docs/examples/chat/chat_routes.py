@@ -166,15 +166,7 @@ async def can_continue(store: Store, conversation: Conversation, reply_id: str) 
 
 async def read(request: Request, **fields: Any) -> dict[str, Any]:
     """The request's JSON object, with these fields of these types, or else a 400."""
-    # A browser sends this type from another site only if CORS allows it, and here nothing does.
-    if request.headers.get("content-type", "").partition(";")[0] != "application/json":
-        raise HTTPException(400, "the content type must be application/json")
-    try:
-        body = await request.json()
-    except (ValueError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
-        raise HTTPException(400, "the body must be a JSON object")
+    body = await chat_frontends.json_object(request)
     for name, kind in fields.items():
         if not isinstance(body.get(name), kind):
             raise HTTPException(400, f"{name} is missing or of the wrong type")
