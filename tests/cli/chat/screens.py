@@ -13,7 +13,7 @@ import pyte
 
 from trio_agent.cli import main
 
-from .support import PATIENCE, ROOT
+from .support import PATIENCE, ROOT, THRIFT
 
 UP, LEFT, ALT_ENTER = "\x1b[A", "\x1b[D", "\x1b\r"
 CTRL_C, CTRL_D, CTRL_R, CTRL_Z = "\x03", "\x04", "\x12", "\x1a"
@@ -140,7 +140,7 @@ class Display:
     def job(self, argv):
         """Run the command as a shell would, so that Ctrl-Z stops it. Enter then continues it."""
         environment = {**os.environ, **self.environment}
-        command = [sys.executable, "-c", _SHELL, ROOT, *argv]
+        command = [sys.executable, "-c", THRIFT + _SHELL, ROOT, *argv]
         with subprocess.Popen(command, stdin=self.theirs, env=environment) as shell:
             try:
                 yield shell

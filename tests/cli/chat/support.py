@@ -19,6 +19,11 @@ from ...models.support import delta, fragment, sse
 
 PATIENCE = 30  # Seconds. Only a failing test waits for them.
 TOOLS = "tests.cli.chat.toys:everything"
+# For a process of the command: it starts and ends sooner with no prices and no garbage collector.
+THRIFT = (
+    "import atexit, gc, sys; gc.disable(); atexit.register(gc.freeze);"
+    " sys.modules['genai_prices'] = None"
+)
 ROOT = os.path.abspath(f"{__file__}/../../../..")
 
 
@@ -77,7 +82,7 @@ class Terminal:
         self.fd, theirs = os.openpty()
         code = "import os, trio_agent.cli; os.login_tty(os.dup(0)); exit(trio_agent.cli.main())"
         self.process = subprocess.Popen(
-            [sys.executable, "-c", f"import sys; sys.path.append({ROOT!r}); {code}", *argv],
+            [sys.executable, "-c", f"{THRIFT}; sys.path.append({ROOT!r}); {code}", *argv],
             stdin=theirs,
             env={**os.environ, "TERM": "dumb"},  # So that every escape would be a foreign one.
         )

@@ -1,7 +1,9 @@
 import json
+import os
 import signal
 from pathlib import Path
 
+from .screens import Display
 from .support import Hangs, breaks_off, calls, says, statuses, stored
 from .toys import NASTY, UNSAFE
 
@@ -82,30 +84,40 @@ def test_ctrl_c_at_an_old_question_leaves_a_newer_reply_alone(server, run, termi
     assert ["new" in pending.call.arguments for pending in stored().pending] == [True]
 
 
-def test_typing_ahead_approves_nothing_and_ctrl_d_leaves_the_question_open(server, terminal):
+def test_typing_ahead_approves_nothing_and_ctrl_d_leaves_the_question_open(server):
     server.script.append(calls("deploy", target="x"))
-    chat = terminal("Hi")
-    chat.type("y\n")
-    chat.expect("Allow?")
-    chat.type(CTRL_D)
-    assert chat.status() == 1
+
+    def user():
+        display.expect("Allow?")
+        display.type(CTRL_D)
+
+    with Display(term="dumb") as display:
+        display.type("y\n")
+        assert display.run([*server.argv, "Hi"], user) == 1
     assert len(stored().pending) == 1
 
 
-def test_ctrl_c_ends_a_one_shot_reply_with_130(server, terminal):
+def test_ctrl_c_ends_a_one_shot_reply_with_130(server):
     server.script.append(calls("slow"))
-    chat = terminal("Hi")
-    chat.expect("working")
-    chat.type(CTRL_C)
-    chat.expect("cut: slow")
-    assert (chat.status(), statuses()) == (130, ["interrupted"])
+
+    def user():
+        display.expect("working")
+        os.kill(os.getpid(), signal.SIGINT)
+        display.expect("cut: slow")
+
+    with Display(term="dumb") as display:
+        assert (display.run([*server.argv, "Hi"], user), statuses()) == (130, ["interrupted"])
 
 
-def test_sigterm_closes_the_reply(server, terminal):
+def test_sigterm_closes_the_reply(server):
     server.script.append(calls("slow", "quick"))
-    chat = terminal()
-    chat.type("Hi\n")
-    chat.expect("working")
-    chat.process.send_signal(signal.SIGTERM)
-    chat.expect("skipped: quick")
-    assert (chat.status(), statuses()) == (143, ["interrupted", "cancelled"])
+
+    def user():
+        display.type("Hi\n")
+        display.expect("working")
+        os.kill(os.getpid(), signal.SIGTERM)
+        display.expect("skipped: quick")
+
+    with Display(term="dumb") as display:
+        assert display.run(server.argv, user) == 143
+    assert statuses() == ["interrupted", "cancelled"]
