@@ -17,6 +17,7 @@ Observer = Callable[[Event], object]
 BUFFER = 256  # Unread events at which the model's stream pauses.
 PROGRESS_BYTES = 64 * 1024  # Unread progress of one call.
 _STEPS_PER_EVENT = 2  # At most, for a prompt reader: trio may run it before or after us.
+_QUICK_READS = 31  # The most reads in a row that check for cancellation and do not yield.
 _FROM_TOOLS = frozenset({ToolProgress, SubagentEvent})
 
 
@@ -58,6 +59,7 @@ class EventQueue:
         self._joined: dict[tuple[str, ...], _Joined] = {}
         self._readers = trio.lowlevel.ParkingLot()
         self._writers = trio.lowlevel.ParkingLot()
+        self._quick_reads = 0
         self._closed = False
         self._waits_for_readers = True
 
@@ -139,7 +141,7 @@ class EventQueue:
     async def let_reader_catch_up(self) -> None:
         """Yield for as long as a reader is taking events, and no longer.
 
-        A reader passes a checkpoint for each event, so even a prompt one lags a few steps behind.
+        A reader runs in a task of its own, so even a prompt one lags a few steps behind.
         Suppose that it calls `stop_after_round` when it sees a round's last event. Without this
         wait, the next round would have begun by then.
 
@@ -153,13 +155,22 @@ class EventQueue:
             idle_steps = 0 if len(self._unread) < before else idle_steps + 1
 
     async def receive(self) -> Event | None:
-        """The next event, or None after the last. If this is cancelled, no event is taken."""
-        if self._unread or self._closed:
+        """The next event, or None after the last. If this is cancelled, no event is taken.
+
+        A tick of trio's loop costs more than an event does. So a reader that has just waited, or
+        that has a backlog, takes several events before it lets other tasks run again.
+        """
+        if self._quick_reads and (self._unread or self._closed):
+            self._quick_reads -= 1
+            await trio.lowlevel.checkpoint_if_cancelled()
+        elif self._unread or self._closed:
             await trio.lowlevel.checkpoint()
+            self._quick_reads = _QUICK_READS if len(self._unread) > _QUICK_READS else 0
         while not self._unread:
             if self._closed:
                 return None
             await self._readers.park()
+            self._quick_reads = _QUICK_READS
         event = self._unread.popleft()
         if self._writers and len(self._unread) <= BUFFER // 2:
             self._writers.unpark_all()
