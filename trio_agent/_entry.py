@@ -26,7 +26,7 @@ def require_trio(what: str, *, in_task: bool = True) -> None:
     if not (trio.lowlevel.in_trio_task() if in_task else trio.lowlevel.in_trio_run()):
         raise UsageError(
             f"{what} needs trio, and was called outside it: from asyncio, perhaps, or from another"
-            " thread. Use trio.run(), or in a thread, trio.from_thread"
+            " thread. Use trio.run(), trio_agent.aio.Bridge, or in a thread, trio.from_thread"
         )
 
 

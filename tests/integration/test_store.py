@@ -14,6 +14,7 @@ from trio_agent.errors import FormatError, StoreError, UsageError
 from trio_agent.stores import PostgresStore
 from trio_agent.testing import Turn, check_promises, check_store
 
+from ..conversation.following import paced
 from ..support import Rig, assert_can_go_on, call, statuses
 from .database import PASSWORD, Database
 from .support import PATIENCE, until
@@ -257,3 +258,11 @@ async def test_the_frozen_sample_of_format_1_opens_and_resumes(database):
         assert (await rig.agent.run(Answers(answers), conversation)).reason == "completed"
         assert rig.started[-1] == "later"
         assert (await store.load("sample")).to_json() == conversation.to_json()
+
+
+async def test_a_reply_does_not_wait_for_its_posts(database):
+    async with PostgresStore(database.url, timeout=PATIENCE * 2) as store:
+        with database.connect() as other, other.transaction(), trio.fail_after(PATIENCE):
+            other.execute("LOCK TABLE trio_agent_posts")
+            await paced(Turn(text=["a", "b"])).agent.run("hi", await store.load("chat"))
+            assert (await store.load("chat")).messages[-1].text == "ab"

@@ -191,3 +191,11 @@ async def test_a_users_model_stalls_by_its_own_timeout(autojump_clock):
     with pytest.raises(StreamStalled, match="5 seconds"):
         await Agent(model, retries=0).run("hi")
     assert trio.current_time() == 13
+
+
+async def test_a_cut_request_is_estimated_from_the_providers_last_count(autojump_clock):
+    counted = Turn(calls=[call("a")], usage=Usage(input_tokens=900, output_tokens=1))
+    rig = Rig(counted, Turn(text="so far", hang=True))
+    with trio.move_on_after(1):
+        await rig.agent.run("hi")
+    assert 900 < rig.usages[-1].usage.input_tokens < 1000

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from trio_agent import Agent, Continue, Limits, Runner, ToolContext, events
+from trio_agent import Agent, Continue, Limits, Runner, ToolContext, events, tool
 from trio_agent.errors import InvalidCursor, StoreError
 from trio_agent.models import Call, Finish, Text
 from trio_agent.testing import Turn
@@ -93,3 +93,26 @@ async def test_a_follower_learns_of_a_deletion_and_of_the_stores_closing(open_st
             await other.__aexit__()
             with pytest.raises(StoreError, match="not open"):
                 await anext(follower)
+
+
+async def test_a_response_does_not_keep_the_progress_beside_it(open_store, posts):
+    async def talk(emit):
+        while not done.is_set():
+            await emit(Text("word "))
+            await trio.sleep(0.02)
+        await emit(Finish())
+
+    async def chatter(context: ToolContext) -> None:
+        for count in range(1, 5):
+            await context.progress("x" * 200_000)
+            await told.until(events.ToolProgress, count)
+        sizes.append(sum(map(len, posts())))
+        done.set()
+
+    done, sizes = trio.Event(), []
+    helper = Agent(Streaming(talk)).as_tool(description="Talks.", name="talk", concurrent=True)
+    calls = [call("a", "talk", prompt="go"), call("b", "chatter")]
+    rig = Rig(Turn(calls=calls), Turn(), tools=[helper, tool(chatter, concurrent=True)])
+    async with open_store() as store, following(await store.load("chat")) as told:
+        await rig.agent.run("hi", await store.load("chat"))
+    assert 200_000 < sizes[0] < 300_000

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 import trio
 
-from trio_agent import Answers, Approve, Conversation, Provide, Tool, events
+from trio_agent import Agent, Answers, Approve, Conversation, Limits, Provide, Runner, Tool, events
 from trio_agent.errors import FormatError, StoreError, UsageError
+from trio_agent.models import Call, Finish
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import Turn, check_promises
 
-from ..support import Rig, assert_can_go_on, call, statuses
+from ..support import Rig, Streaming, assert_can_go_on, call, statuses
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -143,3 +144,20 @@ async def test_the_frozen_samples_of_format_1_open_and_resume(tmp_path):
         assert (await rig.agent.run(Answers(answers), conversation)).reason == "completed"
         assert len(answers) >= 2
         assert rig.started[-1] == "later"
+
+
+async def test_steering_that_waits_for_the_next_write_counts_as_joined(tmp_path):
+    async def keep_calling(emit):
+        await emit(Call(index=0, name="write"), Finish())
+
+    path = tmp_path / "chats.db"
+    agent = Agent(Streaming(keep_calling), tools=Rig().agent.tools, limits=Limits(rounds=None))
+    async with SQLiteStore(path) as store, Runner() as runner:
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            db.execute(
+                "CREATE TRIGGER fail BEFORE INSERT ON trio_agent_records"
+                " WHEN new.record LIKE '%go left%' BEGIN SELECT raise(ABORT, 'trouble'); END"
+            )
+        await runner.start(agent.reply("hi", conversation := await store.load("chat")))
+        assert await agent.steer(conversation, "go left")
+    assert "go left" in [message.text for message in conversation.messages]

@@ -33,28 +33,29 @@ class Mark(NamedTuple):
 
 
 class Glance(NamedTuple):
-    """`posts` are those after the number that was asked for, in order."""
+    """`posts` are those after the number that was asked for."""
 
     mark: Mark
     posts: Sequence[str]
 
 
-class Post(NamedTuple):
-    """Encoded notes, under the number of the last. If the text is empty, it only removes.
+class Posting(NamedTuple):
+    """One change to a conversation's posts.
 
-    `removes` has ranges of earlier posts' numbers, each with its first and its last.
+    Attributes:
+        adds: Posts of encoded notes, each under the number of its last note.
+        removes: Ranges of earlier posts' numbers, each with its first and its last.
     """
 
-    number: int
-    text: str
+    adds: Sequence[tuple[int, str]]
     removes: Sequence[tuple[int, int]]
 
 
 class Seat(Protocol):
     """A lease holder's side of the board."""
 
-    async def post(self, post: Post) -> None:
-        """Does nothing if the lease has been lost."""
+    async def post(self, posting: Posting) -> None:
+        """Adds nothing if the lease has gone. If this is cancelled, it may happen all the same."""
 
     def leave(self) -> None: ...
 
@@ -64,7 +65,7 @@ class Watcher(Protocol):
     def mark(self) -> Mark | None:
         """What it saw last. None if it is going to look again anyway."""
 
-    def wake(self) -> None: ...
+    def wake(self, *_: object) -> None: ...
 
 
 # By the id of the store. A board keeps its store alive, so the id is never another's.
@@ -141,11 +142,10 @@ class _LocalSeat:
         self.posts: dict[int, str] = {}
         self._leave = leave
 
-    async def post(self, post: Post) -> None:
-        for first, last in post.removes:
+    async def post(self, posting: Posting) -> None:
+        for first, last in posting.removes:
             self.posts = {n: text for n, text in self.posts.items() if not first <= n <= last}
-        if post.text:
-            self.posts[post.number] = post.text
+        self.posts.update(posting.adds)
 
     def leave(self) -> None:
         self._leave()

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import trio
 
 from .._state import codec
-from .._state.live import Live, decode_notes, is_current
+from .._state.live import Live, is_current
 from .._state.records import Record
 from .._state.story import Story
 from .board import Board, Glance, Mark
@@ -100,15 +100,11 @@ class Feed(abc.ABC):
 class MemoryFeed(Feed):
     def __init__(self, owner: Owner) -> None:
         super().__init__(owner.id, owner.live)
-        self._owner, self._log = owner, owner.log
-        owner.watcher = self
-        owner.log.on_append.append(self.wake)
-        owner.live.on_change.append(self.wake)
+        self._owner = owner
+        owner.watch(self)
 
     def close(self) -> None:
-        self._owner.watcher = None
-        self._log.on_append.remove(self.wake)
-        self.live.on_change.remove(self.wake)
+        self._owner.watch(None)
 
     async def _fetch(self) -> None:
         owner = self._owner
@@ -149,25 +145,30 @@ class StoreFeed(Feed):
         self._loaded = []
         glance = await self._glance()
         mark, story = glance.mark, self.story
-        # Records are read second, so that we have all those that the notes refer to. They can be
-        # spared only if we were woken for something else, such as a post.
+        # We read the records after the posts, so that we have all that the notes refer to. If only
+        # the posts or the lease have changed, there is no need. If nothing seems to have changed,
+        # a follower is joining, and the conversation may have been replaced by one as long.
         if mark.length != len(story.log.records) or self._mark in (None, mark):
             await self._read_records()
-        if self.story is not story:
-            return
-        self._take_notes(glance)
-        self._mark = mark
-        length = len(story.log.records)
-        if mark.length not in (None, length):
-            self.wake()  # It has grown since the glance, so the rest of that is out of date.
-        elif not story.is_open:
+        if self.story is story:
+            self._take_notes(glance)
+            self._mark = mark
+            await self._see_whether_free(mark)
+
+    async def _see_whether_free(self, mark: Mark) -> None:
+        length = len(self.story.log.records)
+        if mark.length not in (None, length):  # It has grown since the mark, so we look again.
+            self.wake()
+        elif not self.story.is_open:  # If it was free once, then any holder is the next reply.
             self._free_at = self._free_at if mark.is_held else length
-        elif mark.is_held or mark.length is None:
+        elif mark.is_held or mark.length is None:  # It is running, for all that we can tell.
             self._free_at = None
+        # Its reply is open and nobody holds it. But a worker can write its last records and leave
+        # in the middle of a glance, so we believe in its death only if a second one agrees.
         elif self.is_free or (await self._glance()).mark == mark:
             self._free_at = length
         else:
-            self.wake()  # The worker wrote some more, and then left, during the first glance.
+            self.wake()
 
     async def _glance(self) -> Glance:
         self._last_glance = trio.current_time()
@@ -187,8 +188,7 @@ class StoreFeed(Feed):
             await self._read_records()
 
     def _take_notes(self, glance: Glance) -> None:
-        for note in (note for post in glance.posts for note in decode_notes(post)):
-            self.live.add(note)
+        self.live.add_posts(glance.posts)
         # Progress has a bound of its own, and stays for the followers that are a step behind.
         self.live.keep_only(
             lambda note: note.kind == "progress" or is_current(self.story.log, note)

@@ -1,4 +1,21 @@
-"""`Conversation.follow`: the story so far, and then as it happens."""
+"""`Conversation.follow`: the story so far, and then as it happens.
+
+How it works
+------------
+
+A follower gets two kinds of thing. The records, retold as events, are the *story* (`_state.story`).
+What a reply has streamed and not yet recorded is in *notes* (`_state.live`).
+
+    the reply's worker                   the database           a follower's worker
+
+    Log --------- Writer --------------> records -------------> Story -+
+                                                                       Feed -> Follower, Follower
+    Live notes -- Poster --------------> posts ---------------> notes -+
+
+`board` is the stores' side of the posts. A `Feed` fetches for all who follow one conversation on
+one worker. So a `Follower` owns only its place, and `_state.telling` says what comes next from
+there. For a conversation in memory, the feed reads the log and the notes directly.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -59,8 +76,11 @@ class Follower:
             await self._feed.advance()
 
     async def _join(self) -> None:
-        feed = self._feeds.enter_context(feed_of(self._owner))
-        await feed.refresh()
+        with contextlib.ExitStack() as joining:
+            feed = joining.enter_context(feed_of(self._owner))
+            await feed.refresh()
+            self._feeds.close()
+            self._feeds.push(joining.pop_all())
         self._feed = feed
         self._find_place()
 

@@ -53,7 +53,6 @@ class Owner:
         log: The log. `catch_up` may replace it.
         live: What its reply has streamed, and is not in the log yet. Sub-agents share it.
         board: If it is stored, how its replies and their followers reach each other.
-        watcher: If it is in memory and has followers, their feed.
         model_cache: What our models have encoded of the conversation so far.
         bytes_read: The size of the log's records that came from the store.
     """
@@ -64,7 +63,7 @@ class Owner:
         self.log = log
         self.live: Live = parent.live if parent else Live()
         self.board: Board | None = None
-        self.watcher: Watcher | None = None
+        self._watcher: Watcher | None = None
         self.model_cache: dict[Any, Any] = {}
         self.bytes_read = 0
         self._parent = parent
@@ -110,9 +109,28 @@ class Owner:
         if self._active and self._active.has_opened and opened_at == self.log.latest.opened_at:
             self._active.steer(text)
 
+    @property
+    def watcher(self) -> Watcher | None:
+        """What its followers share, if they began to follow while it was only in memory."""
+        return self._watcher
+
+    def watch(self, watcher: Watcher | None) -> None:
+        if self._watcher is not None:
+            self.live.on_change.remove(self._watcher.wake)
+            self._stop_waking_for_records()
+        self._watcher = watcher
+        if watcher is not None:
+            self.live.on_change.append(watcher.wake)
+            self.log.on_append.append(watcher.wake)
+
+    def _stop_waking_for_records(self) -> None:
+        """A stored log may be copied, listeners and all. `save` wakes its followers instead."""
+        if self._watcher is not None and self._store is None:
+            self.log.on_append.remove(self._watcher.wake)
+
     def _wake_followers(self) -> None:
-        if self.watcher:
-            self.watcher.wake()
+        if self._watcher:
+            self._watcher.wake()
         if self.board:
             self.board.wake(self.id)
 
@@ -138,6 +156,7 @@ class Owner:
         return self._store is store
 
     def belong_to(self, store: RecordStorage) -> None:
+        self._stop_waking_for_records()
         self._store, self.board = store, board_of(store)
 
     async def acquire_lease(self, reply_id: str) -> Lease:

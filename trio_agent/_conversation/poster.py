@@ -1,19 +1,29 @@
 """`Poster`: puts a stored reply's notes on the board, where followers read them."""
 
 import bisect
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import trio
 
 from .._logging import logger
-from .._state.live import Live, Note, decode_notes, encode_notes, is_current
+from .._state.live import Live, Note, encode_notes, is_current
 from ..errors import StoreError
-from .board import Post
+from .board import Posting
 from .owner import Owner
 
 # The seconds between posts. All replies post on the same beat, so that they share one write.
 BEAT = 0.15
 _PAUSE = 1.0  # Seconds, after a post has failed.
-_ALL = (0, 2**63 - 1)
+_CLEARING_PATIENCE = 0.2  # Seconds that the end of a reply waits for its posts to be removed.
+
+
+class _Span(NamedTuple):
+    """What we remember of a post: the numbers of its first and last notes, and their kind."""
+
+    first: int
+    last: int
+    is_progress: bool
 
 
 class Poster:
@@ -34,7 +44,8 @@ class Poster:
         self._board = owner.board
         self._seat = self._board.take_seat(owner.id, owner.receive_steering)
         self._posted = 0  # The number of the last note that is known to be there.
-        self._posts: list[tuple[int, int]] = []  # The numbers of their first and last notes.
+        self._spans: set[_Span] = set()
+        self._last_leftover = 0  # The number of the newest post of a worker that died.
         self._has_warned = False
         self._news = trio.Event()
         owner.live.on_change.append(self._note_news)
@@ -44,10 +55,8 @@ class Poster:
             return
         try:
             mark, posts = await self._board.glance(self._owner.id, 0)
-            self._posts = [(0, mark.newest)] if posts else []
-            found = Live()
-            for note in (note for post in posts for note in decode_notes(post)):
-                found.add(note)
+            self._last_leftover, found = mark.newest, Live()
+            found.add_posts(posts)
             self.left_behind = [*found.after(0)]
         except StoreError as error:
             self._warn(error)
@@ -67,32 +76,39 @@ class Poster:
         if not (notes := [*live.after(self._posted)]):
             return
         live.keep_only(lambda note: is_current(log, note))
-        wanted = [note.number for note in live.after(0)]
-        stale = [span for span in self._posts if not _has_any(wanted, *span)]
-        post = Post(notes[-1].number, encode_notes(notes), stale)
+        # A post stays while any of its notes matters. Progress has posts of its own, or a long
+        # response would keep all the progress that was posted beside it.
+        adds, spans, stale = [], set(), set()
+        for is_progress in (False, True):
+            wanted = [note.number for note in _of_kind(live.after(0), is_progress)]
+            ours = (span for span in self._spans if span.is_progress == is_progress)
+            stale |= {span for span in ours if not _has_any(wanted, span)}
+            if new := _of_kind(notes, is_progress):
+                adds.append((new[-1].number, encode_notes(new)))
+                spans.add(_Span(new[0].number, new[-1].number, is_progress))
         # Notes refer to records. And older posts may go only once their words are in the store.
         await self._owner.wait_saved()
-        self._posts.append((notes[0].number, post.number))
-        if await self._post(post):
-            self._posted = post.number
-            self._posts = sorted({*self._posts} - {*stale} | {self._posts[-1]})
+        self._spans |= spans
+        if await self._post(Posting(adds, [(span.last, span.last) for span in stale - spans])):
+            self._posted, self._spans = notes[-1].number, self._spans - stale | spans
         else:
             await trio.sleep(_PAUSE)
             self._news.set()
 
     async def clear(self) -> None:
-        """Remove all posts, unless they hold words that the store's records lack."""
-        owner = self._owner
-        if self._posts and owner.log.latest.reason and not owner.has_unsaved:
-            await self._post(Post(0, "", [_ALL]))
+        """Remove all posts so far, unless they hold words that the store's records lack."""
+        last, owner = max([self._last_leftover, *(s.last for s in self._spans)]), self._owner
+        if last and owner.log.latest.reason and not owner.has_unsaved:
+            with trio.move_on_after(_CLEARING_PATIENCE):
+                await self._post(Posting((), [(0, last)]))
 
     def leave(self) -> None:
         self._owner.live.on_change.remove(self._note_news)
         self._seat.leave()
 
-    async def _post(self, post: Post) -> bool:
+    async def _post(self, posting: Posting) -> bool:
         try:
-            await self._seat.post(post)
+            await self._seat.post(posting)
         except StoreError as error:
             self._warn(error)
             return False
@@ -105,5 +121,9 @@ class Poster:
             logger.warning("Followers may miss a reply's live text, because %s", error)
 
 
-def _has_any(numbers: list[int], first: int, last: int) -> bool:
-    return bisect.bisect_left(numbers, first) < bisect.bisect_right(numbers, last)
+def _of_kind(notes: Iterable[Note], is_progress: bool) -> list[Note]:
+    return [note for note in notes if (note.kind == "progress") == is_progress]
+
+
+def _has_any(numbers: list[int], span: _Span) -> bool:
+    return bisect.bisect_left(numbers, span.first) < bisect.bisect_right(numbers, span.last)

@@ -1,8 +1,10 @@
 """Steering a conversation's reply, wherever it runs, and learning whether that was in time."""
 
+from collections.abc import Sequence
+
 import trio
 
-from .._state.records import Closed, Opened, Said
+from .._state.records import Closed, Opened, Record, Said
 from .feeds import feed_of
 from .interrupting import POLL
 from .owner import Owner, steering_line
@@ -24,16 +26,23 @@ async def steer(owner: Owner, text: str, reply_id: str | None) -> bool:
         else:
             owner.receive_steering(line)
         while feed.story is story:
-            for record in log.records[read:]:
-                match record:
-                    case Said(message, steers=True) if message.text == text:
-                        return True
-                    case Closed():  # A reply that is drained takes its steering along.
-                        return text in record.steering
-                    case Opened():
-                        return False
-            if feed.is_lost:
-                break
+            if (has_joined := _fate(text, log.records[read:])) is not None:
+                return has_joined
+            if feed.is_lost:  # If our own write has failed, the text goes with the next one.
+                return owner.has_unsaved and bool(_fate(text, owner.log.records[read:]))
             read = len(log.records)
             await feed.advance()
         return False
+
+
+def _fate(text: str, records: Sequence[Record]) -> bool | None:
+    """Whether the text has joined. None if these records do not tell."""
+    for record in records:
+        match record:
+            case Said(message, steers=True) if message.text == text:
+                return True
+            case Closed():  # A reply that is drained takes its steering along.
+                return text in record.steering
+            case Opened():
+                return False
+    return None

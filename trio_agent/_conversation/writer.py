@@ -113,8 +113,10 @@ class Writer:
                     await self._write_until_closed(lease)
                     await poster.clear()
                 finally:
-                    poster.leave()
-                    await _release(lease)
+                    try:
+                        await _release(lease)
+                    finally:
+                        poster.leave()
             all_written = self._reply_closed and not self._owner.has_unsaved
             if self._writing_scope.cancelled_caught and not all_written:
                 raise StoreError(

@@ -24,6 +24,7 @@ from .._logging import logger
 from .._stall import StallDeadline
 from .._state.draft import Draft
 from .._state.live import Pen
+from .._state.sending import tokens_in
 from .._state.subagents import ignore_events
 from ..errors import ModelError, StreamStalled, StreamTruncated, UsageError
 from .context import ReplyContext
@@ -187,7 +188,7 @@ class Attempt:
             billable = reason != "error" or isinstance(self.error, StreamStalled | StreamTruncated)
         usage, name = NO_USAGE, name_of(question.model)
         if billable or not draft.is_empty:
-            usage = draft.usage(complete=complete, request_size=question.size)
+            usage = draft.usage(complete=complete, input_tokens=self._estimated_input())
         report = events.UsageReported(
             self._context.budget.priced(name, usage),
             reason,
@@ -196,3 +197,8 @@ class Attempt:
             reply_id=self._context.recorder.reply_id,
         )
         return draft.message(complete=complete), report
+
+    def _estimated_input(self) -> int:
+        """`Question.tokens` goes by the provider's last count. Without one, it errs high."""
+        question, view = self._question, self._context.recorder.log.history.for_models
+        return max(tokens_in(question.size), question.tokens if view.counted_tokens else 0)

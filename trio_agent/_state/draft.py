@@ -204,12 +204,12 @@ class Draft:
                 parts.append(ToolCall(block.id, block.name, arguments, provider_data=data))
         return Message("assistant", tuple(parts), incomplete=not complete)
 
-    def usage(self, *, complete: bool, request_size: int) -> Usage:
+    def usage(self, *, complete: bool, input_tokens: int) -> Usage:
         """The provider's counts. If one is missing or the stream was cut, at least an estimate."""
         reported = self._counts
         floors = {}
         if "input_tokens" not in reported:
-            floors["input_tokens"] = tokens_in(request_size)
+            floors["input_tokens"] = input_tokens
         if not complete or "output_tokens" not in reported:
             reasoning = tokens_in(self.reasoning_bytes)
             floors["output_tokens"] = reasoning + tokens_in(self._text_bytes)

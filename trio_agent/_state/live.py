@@ -34,7 +34,7 @@ class Note(NamedTuple):
         number: It rises with each note of the conversation, from one reply to the next too.
         at: How many records the conversation had when the note was made.
         path: The `Log.path` of the agent that it is from. For a call, the call's id follows.
-        key: The `Log.turn` of the response, or the `claimed_at` of the call.
+        key: The response's `Log.turn_began_at`, or the call's `claimed_at`.
         offset: How many characters of the response, reasoning included, came before this note.
         request: In a response's first note, the model, tokens and window of its `RequestStarted`.
     """
@@ -71,7 +71,11 @@ class Live:
     # Writing
 
     def restart(self, log: Log) -> None:
-        """Forget all notes. The log has grown since the last restart, so numbers go on rising."""
+        """Forget all notes, as when a reply opens.
+
+        The last reply may have run on another worker, and we do not know its numbers. Ours have to
+        be higher. The log is longer now, so we put its length in their upper bits.
+        """
         self.keep_only(lambda _: False)
         self._starts.clear()
         self._last_number = len(log.records) << 32
@@ -79,7 +83,7 @@ class Live:
     def pen(self, log: Log, request: RequestStarted, so_far: Sequence[Part]) -> "Pen":
         """For an attempt. If it goes on with a paused response, `so_far` is what that has."""
         pen = self._pens.get(log.path)
-        if pen is None or pen.turn != log.turn:
+        if pen is None or pen.turn != log.turn_began_at:
             self.put_pen_down(log)
             pen = self._pens[log.path] = Pen(self, log, request)
             for kind, text in words_in(so_far):
@@ -99,7 +103,7 @@ class Live:
         self._starts.append(self._add_for_call(log, call, "start", ""))
 
     def add_progress(self, log: Log, call: TrackedCall, text: str) -> None:
-        self._add_for_call(log, call, "progress", text[-PROGRESS_ROOM // 4 :])
+        self._add_for_call(log, call, "progress", text[-PROGRESS_ROOM:])
 
     def _add_for_call(self, log: Log, call: TrackedCall, kind: Kind, text: str) -> Note:
         at, path = len(log.root.records), (*log.path, call.id)
@@ -112,10 +116,13 @@ class Live:
     def next_number(self) -> int:
         return self._last_number + 1
 
-    def add(self, note: Note) -> None:
+    def add_posts(self, posts: Iterable[str]) -> None:
         """A post whose fate was unknown is made again, so a note may come twice."""
-        if note.number <= self._last_number:
-            return
+        for note in sorted((note for post in posts for note in _decode(post)), key=_NUMBER):
+            if note.number > self._last_number:
+                self.add(note)
+
+    def add(self, note: Note) -> None:
         self._last_number = note.number
         self._notes.append(note)
         if note.kind == "progress":
@@ -157,7 +164,7 @@ class Pen:
     __slots__ = ("_kind", "_live", "_log", "_offset", "_pieces", "_request", "turn")
 
     def __init__(self, live: Live, log: Log, request: RequestStarted) -> None:
-        self.turn = log.turn
+        self.turn = log.turn_began_at
         self._live = live
         self._log = log
         self._request = request.model, request.tokens, request.window
@@ -179,7 +186,7 @@ class Pen:
 
     def make_note(self) -> None:
         live, log, offset = self._live, self._log, self._offset
-        if self._pieces and log.turn == self.turn:
+        if self._pieces and log.turn_began_at == self.turn:
             text, request = "".join(self._pieces), None if offset else self._request
             place = live.next_number, len(log.root.records), log.path
             live.add(Note(*place, self._kind, text, self.turn, offset, request))
@@ -194,7 +201,7 @@ def is_current(root: Log, note: Note) -> bool:
             return False
         log = log.subagent_logs[call_id]
     if is_words:
-        return log.turn == note.key
+        return log.turn_began_at == note.key
     call = log.calls.get(note.path[-1])
     return call is not None and call.claimed_at == note.key and call.state in _MAY_BE_RUNNING
 
@@ -220,7 +227,7 @@ def encode_notes(notes: Sequence[Note]) -> str:
     return json.dumps(notes, separators=(",", ":"))
 
 
-def decode_notes(text: str) -> list[Note]:
+def _decode(text: str) -> list[Note]:
     try:
         return [*map(_note_from, json.loads(text))]
     except (ValueError, TypeError, RecursionError) as error:

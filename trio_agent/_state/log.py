@@ -84,8 +84,8 @@ class Log:
         records: All of them, in order.
         path: The ids of the calls on the way from the root down to this log.
         on_append: Functions that are called with each record, once it has been applied.
-        turn: Names the response that may be streaming now, in a way that every worker agrees on.
-            It is the position, in the root, of the last record that put an end to streamed text.
+        turn_began_at: The position, in the root, of the last record that put an end to streamed
+            text. Every worker agrees on it, so it names the response that may be streaming now.
         history: The messages.
         usage: What all replies have spent, sub-agents included.
         calls: Every call, by id.
@@ -110,7 +110,7 @@ class Log:
         self.records: list[Record] = []
         self.path = path
         self.on_append: list[Callable[[Record], object]] = []
-        self.turn = -1
+        self.turn_began_at = -1
         self.history = History()
         self.usage = NO_USAGE
         self.calls: dict[str, TrackedCall] = {}
@@ -226,7 +226,7 @@ class Log:
             listener(record)
 
     def _end_turn(self) -> None:
-        self.turn = len(self.root.records)
+        self.turn_began_at = len(self.root.records)
 
     def _call(self, call_id: str) -> TrackedCall:
         if call_id not in self.calls:

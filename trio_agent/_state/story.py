@@ -68,7 +68,7 @@ class Entry(NamedTuple):
 
 @attrs.define
 class _Attempts:
-    """Owns the events of one agent's attempts since its `Log.turn` began."""
+    """Owns the events of one agent's attempts since its `Log.turn_began_at` began."""
 
     request: events.RequestStarted | None = None
     waiting: list[Event] = attrs.Factory(list)
@@ -134,14 +134,13 @@ class Story:
             case records.Spent():
                 self._note_attempt(log, record)
             case records.Opened() if log.latest.reason is None:
-                # Those who were there when the worker died were told of the loss, and no more.
+                # A follower who saw the worker die has had its `ReplyEnded` already. So we may
+                # put nothing before that event but words that such a follower has seen too.
                 attempts.request, attempts.are_lost = None, True
                 self._tell_words(log, None)
                 self._tell(log, position, self.end_if_lost(log), tells_of_loss=True)
-            case records.Closed() if log.latest.reason is None:
+            case records.Closed():
                 self._tell_words(log, None)
-            case records.Closed():  # Nothing was running it, as when a sub-agent is given up.
-                self._tell(log, position, self._started(log))
             case records.Stepped(call_id, CallStep.START):
                 self._tell_start(log, log.calls[call_id])
             case records.Finished(result) if result.started:
@@ -222,7 +221,7 @@ class Story:
         if request is None and message and message.parts:  # It is imported, or was held back.
             request = events.RequestStarted("", message_id, reply_id=id)
         voided = None if is_retried else events.ResponseVoided(message_id, reply_id=id)
-        words = Streamed(log.turn, request, kept, voided)
+        words = Streamed(log.turn_began_at, request, kept, voided)
         self._tell(log, position, words, tells_of_loss=attempts.are_lost)
         for event in () if attempts.are_lost else attempts.waiting:
             self._tell(log, position, event)

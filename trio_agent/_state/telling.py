@@ -6,6 +6,15 @@ on any worker, goes on just as one that never left.
 Notes and entries are merged by the position in the log at which each arose. Notes do not last, and
 a follower may miss some. Missed progress is gone. Missed words come from the log in the end, which
 is why a place counts how much of each streaming response has been told.
+
+One event comes from neither: the end of a reply whose worker is gone. The log says nothing of that
+until another worker takes over, and followers should not have to wait. So the place notes that its
+follower `knows_of_loss`, and then what comes next decides:
+
+    what comes next                         what the follower is told
+    the same end, from the next worker      nothing, as it has had that
+    the cut words that go before that end   any that it has not had
+    anything else (the worker is back)      `ReplyStarted` first
 """
 
 import hashlib

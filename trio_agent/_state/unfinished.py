@@ -10,8 +10,6 @@ new prompt or a Stop, gives it up instead: see `Recorder.open_reply`.
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TypeAlias
 
-import attrs
-
 from .._data.messages import EndReason, ToolStatus
 from .._data.model import Reasoning, Text
 from .._data.usage import Usage
@@ -65,7 +63,7 @@ def keep_what_was_seen(root: Log, notes: Iterable[Note], price: Price) -> None:
             draft = Draft(used_ids=())
             for note in words:
                 draft.add(Text(note.text) if note.kind == "text" else Reasoning(note.text))
-            usage = attrs.evolve(draft.usage(complete=False, request_size=0), input_tokens=tokens)
+            usage = draft.usage(complete=False, input_tokens=tokens)
             log = subagents.log_at(root, words[0].path)
             log.append(Spent(price(model, usage), EndReason.WORKER_LOST, model, tokens, window))
             log.append(Said(draft.message(complete=False)))

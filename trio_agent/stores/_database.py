@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
-from .._conversation.board import Glance, Mark, Post
+from .._conversation.board import Glance, Mark, Posting
 from .._conversation.browsing import ConversationInfo, Query
 from ..errors import FormatError, StoreError
 
@@ -43,10 +43,10 @@ class Append(NamedTuple):
     records: Sequence[str]
 
 
-class Posting(NamedTuple):
+class Post(NamedTuple):
     id: str
     token: str
-    post: Post
+    posting: Posting
 
 
 class News(NamedTuple):
@@ -86,8 +86,8 @@ class Database(Protocol):
 
     def release(self, claims: list[Claim]) -> Sequence[StoreError | None]: ...
 
-    def post(self, postings: list[Posting]) -> Sequence[StoreError | None]:
-        """One whose lease is lost does nothing."""
+    def post(self, requests: list[Post]) -> Sequence[StoreError | None]:
+        """Adding needs the lease. Removing does not, since a later lease has higher numbers."""
 
     def glance(self, reads: list[Read]) -> Sequence[Glance | StoreError]:
         """Here a read's `start` is the number of the last post that is not wanted."""

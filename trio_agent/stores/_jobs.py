@@ -58,7 +58,7 @@ class Job(Generic[T]):
         self.on_failure = on_failure
         self.submitted = time.monotonic()
         self.first_refused = math.inf
-        self.followers: list[Job[Any]] | None = []  # None once it is over.
+        self.successors: list[Job[Any]] | None = []  # None once it is over.
         self.outcome: T | Exception | None = None
         self.done = trio.Event()
 
@@ -75,7 +75,7 @@ class Job(Generic[T]):
         except trio.Cancelled:
             # A busy trio may notice a deadline before it hears from our threads. A write that has
             # happened must not be reported as one that may not have.
-            if self.followers is not None or isinstance(self.outcome, Exception):
+            if self.successors is not None or isinstance(self.outcome, Exception):
                 raise
         if isinstance(self.outcome, Exception):
             raise self.outcome
@@ -117,8 +117,8 @@ class Jobs:
         if not self.is_open:
             raise StoreError("the store is not open: its `async with` block has ended")
         with self._changed:
-            if after is not None and after.followers is not None:
-                after.followers.append(job)
+            if after is not None and after.successors is not None:
+                after.successors.append(job)
             else:
                 if job.kind not in self._queues and self._may_start(job):
                     self._call_a_worker()
@@ -236,9 +236,9 @@ class Jobs:
                     outcome = _copy_of(outcome)
                 if isinstance(outcome, Exception) and job.on_failure:
                     job.on_failure()
-                for follower in job.followers or ():
-                    self._enqueue(follower)
-                job.outcome, job.followers, job.request = outcome, None, None
+                for successor in job.successors or ():
+                    self._enqueue(successor)
+                job.outcome, job.successors, job.request = outcome, None, None
                 over.append(job)
         if over:
             with contextlib.suppress(trio.RunFinishedError):

@@ -2,14 +2,13 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import trio
 
-from .._conversation.board import Post
+from .._conversation.board import Posting
 from .._conversation.storage import Lease
 from ..errors import StoreError
-from ._database import Append, Claim, Database, Posting
+from ._database import Append, Claim, Database, Post
 from ._jobs import Job, Jobs
 
 
@@ -41,7 +40,8 @@ class ThreadedLease(Lease):
         self._id = conversation_id
         self._timeout = timeout
         self._on_release = on_release
-        self._latest_job: Job[Any] | None = None  # The next has to come after it.
+        self._latest_job: Job[bool] | None = None  # The next has to come after it.
+        self._latest_post: Job[None] | None = None  # Likewise. No other job waits for a post.
         self._expires = trio.current_time() + timeout  # At the earliest.
         self._loss: str | None = None
 
@@ -75,11 +75,11 @@ class ThreadedLease(Lease):
         self.renewed(asked_at)
 
     @trio.lowlevel.enable_ki_protection
-    async def post(self, post: Post) -> None:
+    async def post(self, posting: Posting) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        request = Posting(self._id, self.token, post)
-        job = Job(self._database.post, request, size=len(post.text))
-        self._latest_job = self._jobs.submit(job, after=self._latest_job)
+        size = sum(len(text) for _, text in posting.adds)
+        job = Job(self._database.post, Post(self._id, self.token, posting), size=size)
+        self._latest_post = self._jobs.submit(job, after=self._latest_post)
         await job.wait()
 
     def leave(self) -> None:

@@ -26,7 +26,7 @@ from ._database import (
     Claim,
     Locked,
     News,
-    Posting,
+    Post,
     Read,
     whole_or_error,
 )
@@ -194,23 +194,15 @@ class PostgresDatabase:
 
     # The board
 
-    def post(self, postings: list[Posting]) -> Sequence[StoreError | None]:
+    def post(self, requests: list[Post]) -> Sequence[StoreError | None]:
         self._check_migrated()
-        ids, tokens, each = _columns(postings)
-        spans = [(token, *span) for _, token, post in postings for span in post.removes]
-        owners, firsts, lasts = _columns(spans) or ([], [], [])
-        rows = self._run(
-            posts.WRITE,
-            ids=ids,
-            tokens=tokens,
-            numbers=[post.number for post in each],
-            posts=[post.text for post in each],
-            owners=owners,
-            firsts=firsts,
-            lasts=lasts,
-        )
+        adds = [(id, token, *post) for id, token, posting in requests for post in posting.adds]
+        removes = [(id, *span) for id, _, posting in requests for span in posting.removes]
+        names = ("ids", "tokens", "numbers", "posts", "owners", "firsts", "lasts")
+        columns = (_columns(adds) or [[]] * 4) + (_columns(removes) or [[]] * 3)
+        rows = self._run(posts.WRITE, **dict(zip(names, columns, strict=True)))
         skipped = {token for [token] in rows}
-        return [self._locked(id) if token in skipped else None for id, token, _ in postings]
+        return [self._locked(id) if token in skipped else None for id, token, _ in requests]
 
     def glance(self, reads: list[Read]) -> Sequence[Glance]:
         self._check_migrated()

@@ -6,19 +6,18 @@ WRITE = """
         SELECT * FROM unnest(
             %(ids)b::text[], %(tokens)b::text[], %(numbers)b::bigint[], %(posts)b::text[]
         ) AS w (id, token, number, post)
-    ), spans AS (
-        SELECT * FROM unnest(%(owners)b::text[], %(firsts)b::bigint[], %(lasts)b::bigint[])
-            AS s (token, first, last)
     ), ours AS (
         SELECT token FROM trio_agent_conversations JOIN wanted USING (id, token)
     ), locked AS (
         SELECT w.* FROM trio_agent_conversations c JOIN wanted w USING (id, token)
         FOR KEY SHARE OF c SKIP LOCKED
     ), removed AS (
-        DELETE FROM trio_agent_posts p USING locked JOIN spans USING (token)
-        WHERE conversation = id AND p.number BETWEEN first AND last AND p.number <> locked.number
+        DELETE FROM trio_agent_posts p
+        USING unnest(%(owners)b::text[], %(firsts)b::bigint[], %(lasts)b::bigint[])
+            AS spans (id, first, last)
+        WHERE conversation = id AND number BETWEEN first AND last
     ), added AS (
-        INSERT INTO trio_agent_posts SELECT id, number, post FROM locked WHERE post <> ''
+        INSERT INTO trio_agent_posts SELECT id, number, post FROM locked
         ON CONFLICT DO NOTHING
     ) SELECT token FROM ours EXCEPT SELECT token FROM locked
 """

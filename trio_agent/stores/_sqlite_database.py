@@ -11,7 +11,7 @@ from ..errors import StoreError
 from . import _sqlite_posts as posts
 from . import _sqlite_queries as queries
 from . import _sqlite_tables as tables
-from ._database import NOT_MIGRATED, Append, Claim, News, Posting, Read
+from ._database import NOT_MIGRATED, Append, Claim, News, Post, Read
 from ._presence import Presence, clear_away, is_present, names_with_files
 from ._sqlite_file import SQLiteFile
 from ._sqlite_queries import Row, as_json, rows_of
@@ -170,12 +170,11 @@ class SQLiteDatabase:
 
     # The board
 
-    def post(self, postings: list[Posting]) -> Sequence[None]:
+    def post(self, requests: list[Post]) -> Sequence[None]:
         self._check_migrated()
         with self._file.writing() as db:
-            rows = queries.conversations(db, [each.id for each in postings])
-            posts.write(db, [each for each in postings if rows[each.id].token == each.token])
-        return [None] * len(postings)
+            posts.write(db, requests)
+        return [None] * len(requests)
 
     def glance(self, reads: list[Read]) -> Sequence[Glance]:
         self._check_migrated()

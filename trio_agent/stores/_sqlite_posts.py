@@ -3,21 +3,23 @@
 import sqlite3
 from collections.abc import Sequence
 
-from ._database import Posting, Read
-from ._sqlite_queries import as_json, rows_of, select
+from ._database import Post, Read
+from ._sqlite_queries import as_json, conversations, rows_of, select
 
 
-def write(db: sqlite3.Connection, postings: Sequence[Posting]) -> None:
+def write(db: sqlite3.Connection, requests: Sequence[Post]) -> None:
     db.execute(
         f"""DELETE FROM trio_agent_posts WHERE rowid IN (
             SELECT trio_agent_posts.rowid FROM {rows_of("id", "first", "last")}
             CROSS JOIN trio_agent_posts ON conversation = id AND number BETWEEN first AND last
         )""",
-        [as_json((id, *span) for id, _, post in postings for span in post.removes)],
+        [as_json((id, *span) for id, _, posting in requests for span in posting.removes)],
     )
+    rows = conversations(db, [request.id for request in requests])
+    held = (request for request in requests if rows[request.id].token == request.token)
     db.execute(
         f"INSERT OR REPLACE INTO trio_agent_posts SELECT * FROM {rows_of('id', 'number', 'post')}",
-        [as_json((id, post.number, post.text) for id, _, post in postings if post.text)],
+        [as_json((id, *post) for id, _, posting in held for post in posting.adds)],
     )
 
 

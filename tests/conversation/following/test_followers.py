@@ -2,6 +2,7 @@
 
 import gc
 import random
+import threading
 import tracemalloc
 
 import pytest
@@ -11,7 +12,7 @@ from trio_agent import Agent, Conversation, ToolContext, events
 from trio_agent.errors import InvalidCursor, StoreError, UsageError
 from trio_agent.testing import ScriptedModel, Turn
 
-from ...stores.support import MemoryStore
+from ...stores.support import MemoryLease, MemoryStore
 from ...support import Rig, call
 from . import following, history, names, paced, story
 
@@ -65,6 +66,30 @@ async def test_a_follower_goes_with_a_conversation_into_a_store(autojump_clock):
         await answered(await store.load("chat"), " again")
         await told.until(events.ReplyEnded, 2)
     assert told.text == "answer again"
+
+
+async def test_a_stuck_follower_from_before_the_store_does_not_disturb_a_reply(autojump_clock):
+    store, conversation = MemoryStore(latency=0), await answered(Conversation(id="chat"))
+    store.lock = threading.Lock()  # It cannot be copied.
+    async with conversation.follow():
+        await store.save(conversation)
+        other = await store.load("chat")
+        for _ in range(45):  # So many records that catching up copies the log.
+            await answered(other)
+        assert len((await answered(conversation)).messages) == 94
+
+
+async def test_the_end_is_told_only_once_a_slow_lease_is_free(autojump_clock, nursery, monkeypatch):
+    async def slowly(lease, release=MemoryLease.release):
+        await trio.sleep(1)
+        await release(lease)
+
+    monkeypatch.setattr(MemoryLease, "release", slowly)
+    store = MemoryStore()
+    async with following(await store.load("chat")) as told:
+        nursery.start_soon(answered, await store.load("chat"))
+        await told.until(events.ReplyEnded)
+        assert not store.leases
 
 
 async def test_a_read_that_fails_or_is_cancelled_loses_nothing(autojump_clock, nursery):
