@@ -1,5 +1,6 @@
 """A file that is full, locked, damaged, newer, or from the first release."""
 
+import contextlib
 import shutil
 import sqlite3
 from contextlib import closing
