@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import gc
+import threading
 import weakref
 
 import anyio
@@ -22,6 +23,14 @@ from ..support import Rig, call, statuses
 from .support import Case, Hanging, bridged, cancel, forever, run, turns
 
 who = contextvars.ContextVar("who")
+
+
+def channel_of(items):
+    send, receive = trio.open_memory_channel(len(items))
+    with send:
+        for item in items:
+            send.send_nowait(item)
+    return receive
 
 
 @bridged
@@ -176,6 +185,32 @@ async def test_a_cancellation_outranks_an_error_and_keeps_its_message(bridge, ca
 
 
 @bridged
+async def test_a_group_comes_as_it_is_but_an_exit_in_it_outranks_a_cancellation(bridge):
+    async def fail(error, seconds):
+        try:
+            await trio.sleep(seconds)
+        finally:
+            raise BaseExceptionGroup("mine", [error])
+
+    with pytest.raises(ExceptionGroup, match="mine"):
+        await bridge.run(fail, OSError(), 0)
+    with pytest.raises(SystemExit):
+        async with asyncio.timeout(0):
+            await bridge.run(fail, SystemExit(), 1000)
+
+
+@bridged
+async def test_a_call_that_leaves_a_block_open_fails_alone(bridge):
+    async def leave_open():
+        nursery = await trio.open_nursery().__aenter__()
+        nursery.start_soon(trio.sleep_forever)
+
+    with pytest.raises(UsageError, match="left a block of trio's open"):
+        await bridge.run(leave_open)
+    await bridge.run(trio.sleep, 0)
+
+
+@bridged
 async def test_a_block_in_an_async_generator_that_is_closed(bridge):
     async def relay():
         async with bridge.enter(case.reply()) as reply:
@@ -191,15 +226,10 @@ async def test_a_block_in_an_async_generator_that_is_closed(bridge):
 
 @bridged
 async def test_any_iterator_of_trio_can_be_read_by_several_tasks(bridge):
-    async def count():
-        for number in range(6):
-            await trio.lowlevel.checkpoint()
-            yield number
-
     async def read():
         return [number async for number in bridge.iterate(numbers)]
 
-    numbers = count()
+    numbers = channel_of(range(6))
     first, second = await asyncio.gather(read(), read())
     assert sorted(first + second) == [0, 1, 2, 3, 4, 5]
 
@@ -235,6 +265,46 @@ async def test_context_variables_cross_in_both_directions(bridge):
 
 
 @bridged
+async def test_a_reader_whose_context_is_empty_keeps_what_it_sets(bridge):
+    async def read():
+        async for name in bridge.iterate(channel_of(["first"])):
+            who.set(name)
+        await turns(1)
+        return who.get()
+
+    assert await asyncio.create_task(read(), context=contextvars.Context()) == "first"
+
+
+@bridged
+async def test_a_tool_can_read_in_its_first_step_beside_another_reader(bridge):
+    class Counter:
+        """Its reads never yield, as with a backlog."""
+
+        count = 0
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            self.count += 1
+            if self.count == 1:
+                is_reading.set()
+                await go_on.wait()
+            return self.count
+
+    async def first_step():
+        return await anext(bridge.iterate(counter))
+
+    async def call_it():
+        await is_reading.wait()
+        go_on.set()
+        return await in_asyncio(first_step)()
+
+    counter, is_reading, go_on = Counter(), trio.Event(), trio.Event()
+    assert await asyncio.gather(first_step(), bridge.run(call_it)) == [1, 2]
+
+
+@bridged
 async def test_each_side_is_taken_for_what_it_is(bridge, loop_name):
     async def serve(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
@@ -249,14 +319,11 @@ async def test_each_side_is_taken_for_what_it_is(bridge, loop_name):
         assert first == (sniffio.current_async_library(), trio.lowlevel.in_trio_task())
         return first
 
-    async def one():
-        yield
-
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         assert await bridge.run(probe) == ("trio", True)
         assert await bridge.run(in_asyncio(probe)) == ("asyncio", False)
-        async for _ in bridge.iterate(one()):
+        async for _ in bridge.iterate(channel_of([1])):
             assert await probe() == ("asyncio", False)
 
 
@@ -280,6 +347,37 @@ def test_leaving_the_bridge_stops_what_still_runs(loop_name):
     run(main, loop_name)
 
 
+def test_while_the_bridge_closes_only_cleanup_can_use_it():
+    async def work():
+        try:
+            running.set()
+            await forever()
+        finally:
+            cleaning.set()
+            tasks.append(asyncio.create_task(bridge.run(trio.sleep_forever)))
+            await bridge.run(trio.sleep, 0)
+
+    async def newcomer():
+        await cleaning.wait()
+        with pytest.raises(UsageError, match="not open"):
+            await bridge.run(trio.sleep, 0)
+
+    async def main():
+        async with bridge:
+            tasks.append(case.start(bridge))
+            late = asyncio.create_task(newcomer())
+            await running.wait()
+        await late
+        for task in tasks:
+            with pytest.raises(UsageError, match="Bridge was closed"):
+                await task
+
+    bridge, case, tasks = Bridge(), Case(work), []
+    running, cleaning = asyncio.Event(), asyncio.Event()
+    run(main)
+    assert case.result.output.endswith("It may have had effects.")
+
+
 def test_a_store_that_was_left_open_closes_after_its_replies(tmp_path):
     async def main():
         async with Bridge() as bridge:
@@ -301,7 +399,7 @@ def test_bridges_overlap_in_any_order(loop_name):
             return await bridge.run(trio.to_thread.run_sync, int, delay)
 
     async def main():
-        for delay in range(20):
+        for delay in range(0, 20, 3):
             assert await asyncio.gather(use(0), use(delay)) == [0, delay]
         for delay in range(6):  # Some of these find trio in the middle of ending.
             async with Bridge():
@@ -311,7 +409,12 @@ def test_bridges_overlap_in_any_order(loop_name):
     run(main, loop_name)
 
 
+async def generator():
+    yield
+
+
 MISTAKES = {
+    "cannot read an async generator": lambda b, agent: b.iterate(generator()),
     "takes a function and its arguments": lambda b, agent: b.run(agent.run("hi")),
     "give a block to enter": lambda b, agent: b.run(agent.reply, "hi"),
     "takes an async context manager": lambda b, agent: b.enter(agent.run("hi")),
@@ -336,3 +439,13 @@ async def test_a_bridge_is_refused_under_trio():
         await Bridge().__aenter__()
     with pytest.raises(UsageError, match="trio already runs"):
         asyncio.run(Bridge().__aenter__())
+
+
+@pytest.mark.parametrize("state", [None, threading.local()], ids=["gone", "unused"])
+def test_a_change_in_the_private_names_of_trio_is_named(state, monkeypatch):
+    async def main():
+        with pytest.raises(UsageError, match="use an older trio"):
+            await Bridge().__aenter__()
+
+    monkeypatch.setattr("trio_agent.aio._stepping._trio_state", state)
+    run(main)

@@ -109,3 +109,18 @@ def test_a_second_one_breaks_into_a_tool_that_blocks_the_loop():
     conversation = Conversation()
     interrupted(lambda: answer(agent, conversation))
     assert statuses(conversation) == ["interrupted"]
+
+
+def test_the_handler_is_restored_when_the_bridge_outlasts_the_main_task():
+    async def background(is_open):
+        async with Bridge():
+            is_open.set()
+            await forever()
+
+    async def main():
+        tasks.append(asyncio.create_task(background(is_open := asyncio.Event())))
+        await is_open.wait()
+
+    tasks = []
+    asyncio.run(main())
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

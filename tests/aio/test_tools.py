@@ -5,6 +5,7 @@ import contextlib
 import functools
 
 import pytest
+import trio
 
 from trio_agent import Agent, Hook, ToolContext, ToolError, events, tool
 from trio_agent.aio import Bridge, in_asyncio
@@ -57,6 +58,10 @@ async def test_a_method_a_permission_function_and_a_hook(bridge):
         async def prepare(self, round):
             await asyncio.sleep(0)
             return round.replace(instructions="Be brief.")
+
+        async def call(self, context, proceed):
+            await in_asyncio(turns)(1)
+            return await proceed()
 
     calls = [call("a", "find", query="y"), *(call(q, "search", query=q) for q in "xz")]
     model = ScriptedModel([Turn(calls=calls), Turn(text="Done")])
@@ -245,3 +250,13 @@ async def test_mistakes_are_named():
         in_asyncio(print)
     with pytest.raises(UsageError, match="returns is written for asyncio"):
         await in_asyncio(returns)()
+    with pytest.raises(UsageError, match="has to stay in trio"):
+        in_asyncio(Hook.call)
+
+
+def test_trio_run_inside_a_loop_is_no_bridge():
+    async def main():  # As in a notebook. The loop stands still, so the tool could never end.
+        with pytest.raises(UsageError, match="only under a Bridge"):
+            trio.run(in_asyncio(returns))
+
+    run(main)

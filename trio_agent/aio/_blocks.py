@@ -12,6 +12,7 @@ from .. import Reply
 from .._entry import _ProtectedBlock
 from .._logging import logger
 from ..errors import UsageError
+from ._calling import wait_in_trio
 from ._guest import HEAD_START, Watch
 from ._jobs import Job, Jobs
 
@@ -37,11 +38,10 @@ class Block(Generic[T]):
     async def __aenter__(self) -> T:
         if self._job is not None:
             raise UsageError("what bridge.enter() returns can be entered only once")
-        self._watches, self._watch = self._jobs.guest.watches, Watch()
+        self._watch = Watch(self._jobs.require_open())
         self._entered = asyncio.Event()
         job = self._job = self._jobs.start(self._stay_inside, "trio_agent block")
         job.ended.add_done_callback(self._note_end)
-        self._watches.add(self._watch)
         try:
             await self._entered.wait()
             if not hasattr(self, "_value"):
@@ -59,10 +59,11 @@ class Block(Generic[T]):
         if isinstance(error, asyncio.CancelledError | GeneratorExit):
             await self._cancel(job)
             return False
-        self._watches.discard(self._watch)
+        self._watch.end()
         self._error = error
         self._left.set()
-        # Leaving a reply's block stops it. Left to the job, that would come a tick too late.
+        # Leaving `agent.reply()` stops the reply, but the job leaves only in trio's next tick, in
+        # which a tool might start first. A block of the user's own may mean its reply to go on.
         if isinstance(self._value, Reply) and isinstance(self._block, _ProtectedBlock):
             self._value.interrupt()
         await job.wait()
@@ -73,7 +74,7 @@ class Block(Generic[T]):
         return False
 
     async def _cancel(self, job: Job[None]) -> None:
-        self._watches.discard(self._watch)
+        self._watch.end()
         self._left.set()
         job.stop()
         await job.wait()
@@ -95,7 +96,7 @@ class Block(Generic[T]):
         """Keep a store or a model open for the replies that are being stopped.
 
         When uvicorn shuts down, it cancels the requests and ends the lifespan without waiting for
-        them. Their replies still have a closing to store. A stream has no such users.
+        them. Their replies still have a closing to store. A reply or a follower need not wait.
         """
         assert self._job is not None
         if isinstance(self._value, AsyncIterable):
@@ -105,11 +106,11 @@ class Block(Generic[T]):
                 for _ in range(HEAD_START):  # A cancellation may be on its way through middleware.
                     await trio.lowlevel.checkpoint()
             for job in [job for job in jobs if job.is_stopping]:
-                await job.wait_in_trio()
+                await wait_in_trio(job.ended)
 
     def _note_end(self, _: object) -> None:
         assert self._job is not None
         if self._entered.is_set() and not self._left.is_set() and self._job.error is not None:
-            # Its exit will raise this, but that of a lifespan may be days away.
+            # Leaving the block will raise this, but a server may stay inside it for days.
             logger.error("A block failed while it was open", exc_info=self._job.error)
         self._entered.set()

@@ -2,14 +2,13 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
 from .. import Reply
 from ..errors import UsageError
 from ._blocks import Block
-from ._guest import Watch
 from ._jobs import Job, Jobs
 from ._reading import Reader
 from ._responses import response_class
@@ -31,12 +30,9 @@ class Bridge:
 
     async def __aenter__(self) -> Self:
         await self._jobs.open()
-        self._watch = Watch()
-        self._jobs.guest.watches.add(self._watch)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._jobs.guest.watches.discard(self._watch)
         await self._jobs.close()
 
     async def run(
@@ -76,14 +72,20 @@ class Bridge:
             _refuse("enter() takes an async context manager, such as agent.reply(...)", block)
         return Block(self._jobs, block)
 
-    def iterate(self, iterable: AsyncIterable[T], /) -> AsyncIterator[T]:
-        """Read a trio iterator: `async for event in bridge.iterate(reply)`.
+    def iterate(self, iterator: AsyncIterator[T], /) -> AsyncIterator[T]:
+        """Read a reply, a follower or a channel: `async for event in bridge.iterate(reply)`.
 
         A read that is cancelled loses nothing: the next one goes on from there.
         """
-        if not isinstance(iterable, AsyncIterable):
-            _refuse("iterate() takes an async iterator, as enter(agent.reply(...)) gives", iterable)
-        return Reader(self._jobs, iterable)
+        if not isinstance(iterator, AsyncIterator):
+            _refuse("iterate() takes an async iterator, as enter(agent.reply(...)) gives", iterator)
+        if isinstance(iterator, AsyncGenerator):
+            # A cancelled read would end it, and its blocks would need one task for all its reads.
+            raise UsageError(
+                "iterate() cannot read an async generator. Write the generator for asyncio, with"
+                " bridge.enter() and bridge.iterate() inside it"
+            )
+        return Reader(self._jobs, iterator)
 
     def respond(self, response: Callable[[Any, Any, Any], Awaitable[None]], /) -> Any:
         """A response of `trio_agent.asgi` as one for an asyncio server, such as uvicorn.
@@ -96,9 +98,10 @@ class Bridge:
 
 
 async def _wait_without_closing(job: Job[Any]) -> None:
-    """For `Reply.wait`, which has nothing to close, and whose reply is not stopped with it.
+    """Wait for a job of `Reply.wait`, and let a cancellation through at once.
 
-    If we waited for trio, the reply would go on before the cancellation had reached its block.
+    Cancelling that job does not stop the reply: leaving the reply's block does. If we first waited
+    for the job to end, trio would have to run, and the reply could start a tool meanwhile.
     """
     try:
         await asyncio.shield(job.ended)

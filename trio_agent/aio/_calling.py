@@ -16,6 +16,7 @@ from .._entry import require_trio
 from ..errors import UsageError
 from ..tools._calling import is_async
 from ..tools._context import host_of
+from ._guest import is_under_bridge
 from ._stepping import start_now
 
 P = ParamSpec("P")
@@ -27,14 +28,19 @@ _INSIST = 0.05  # Seconds between the cancellations of a task that has used up i
 def in_asyncio(function: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]:
     """Make a function written for asyncio callable from trio, under a `Bridge`.
 
-    Put it below `@tool`, or on a permission function or a hook's method. Each call runs in an
-    asyncio task of its own. A stop cancels that task and waits for its cleanup. Once the agent's
-    `grace` is over, the cleanup is cancelled too.
+    Put it below `@tool`, on a permission function, or on what a hook awaits. Each call
+    runs in an asyncio task of its own. A stop cancels that task and waits for its cleanup. Once the
+    agent's `grace` is over, the cleanup is cancelled too.
     """
     if isinstance(function, Tool):
         raise UsageError(f"{function!r} is a tool already: put @in_asyncio below @tool")
     if not callable(function) or not is_async(function):
         raise UsageError(f"in_asyncio takes an async function, not {function!r}")
+    if getattr(function, "__name__", "") == "call" and _takes_proceed(function):
+        raise UsageError(
+            "Hook.call has to stay in trio, where proceed() runs the tool. Put @in_asyncio on a"
+            " function of its own, and await that from call()"
+        )
     if isinstance(function, functools.partial):  # `tool` has to see what it has bound.
         partial = functools.partial(in_asyncio(function.func), *function.args, **function.keywords)
         vars(partial).update(vars(function))
@@ -57,15 +63,17 @@ def in_asyncio(function: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[
     return wrapper
 
 
+def _takes_proceed(function: Callable[..., object]) -> bool:
+    return "proceed" in inspect.signature(function).parameters
+
+
 async def call_in_asyncio(function: Callable[..., Awaitable[T]], *args: object, name: str) -> T:
     """Await `function(*args)` in an asyncio task, which has ended when this returns or raises.
 
     Its first line runs before this yields. If it returns, so does this, cancelled or not.
     """
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        raise UsageError(f"{name} is written for asyncio, so it runs only under a Bridge") from None
+    if not is_under_bridge():
+        raise UsageError(f"{name} is written for asyncio, so it runs only under a Bridge")
 
     # A task that is cancelled in its last step drops what it returns, so we keep that ourselves.
     results: list[outcome.Outcome[T]] = []
@@ -82,7 +90,8 @@ async def call_in_asyncio(function: Callable[..., Awaitable[T]], *args: object, 
             raise
         return results.pop().unwrap()
     if _is_cancellation(results[0]):
-        # It was not our doing. In trio, a CancelledError would be as fatal as a SystemExit.
+        # Something in asyncio has cancelled the task. That has to fail only this call, but a reply
+        # would take a CancelledError, which is no Exception, to be as fatal as a SystemExit.
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
             results.pop().unwrap()
@@ -116,15 +125,30 @@ async def _wait_or_cancel(task: asyncio.Task[None], has_result: Callable[[], boo
 
 
 async def _wait_for_cleanup(task: asyncio.Task[None]) -> None:
-    """asyncio cancels only once, so each `await` in a `finally` is as if shielded, for ever."""
-    ended = trio.Event()
-    task.add_done_callback(lambda _: ended.set())
+    """Give a cancelled task the grace to clean up, and then cancel it until it ends.
+
+    asyncio delivers a cancellation only once, so an `await` in a `finally` could wait for ever.
+    """
     with cleanup_scope():
-        await ended.wait()
-    while not ended.is_set():
+        await wait_in_trio(task)
+    while not task.done():
         task.cancel()
         with trio.move_on_after(_INSIST, shield=True):
-            await ended.wait()
+            await wait_in_trio(task)
+
+
+async def wait_in_trio(future: asyncio.Future[None]) -> None:
+    """Wait until `future` is done. Cancelling the wait does not cancel the future."""
+    done = trio.Event()
+
+    def wake(_: object) -> None:
+        done.set()
+
+    future.add_done_callback(wake)
+    try:
+        await done.wait()
+    finally:
+        future.remove_done_callback(wake)
 
 
 class _Context(ToolContext[Any]):

@@ -28,8 +28,13 @@ class CtrlC:
 
     def restore(self) -> None:
         # A notebook changes the handler for each cell, and then it is no longer ours to restore.
-        if signal.getsignal(signal.SIGINT) == self._handle:
-            signal.signal(signal.SIGINT, self._former)
+        if signal.getsignal(signal.SIGINT) != self._handle:
+            return
+        # The handler of `asyncio.run` is a partial that names its main task. If that task ended
+        # before the bridge did, `asyncio.run` found ours in place, and could not remove its own.
+        main_task = getattr(self._former, "keywords", {}).get("main_task")
+        is_stale = isinstance(main_task, asyncio.Task) and main_task.done()
+        signal.signal(signal.SIGINT, signal.default_int_handler if is_stale else self._former)
 
     def _handle(self, _: int, frame: FrameType | None) -> None:
         self._waiting += 1

@@ -1,40 +1,79 @@
-"""`Guest`: the run of trio that lives on an asyncio loop."""
+"""`Guest`, the run of trio on an asyncio loop, and two ways to hear of a cancellation in time.
+
+`task.cancel()` takes effect only at a later turn of the loop, when the task next runs. A tick of
+trio's may come first, and start a tool. A task that waits for trio awaits a `Closing`, which stops
+trio's work at once. A task that waits for something else has a `Watch`, which delays the tick.
+"""
 
 import asyncio
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import outcome
 import trio
 
 from ..errors import UsageError
 from ._ctrl_c import CtrlC
-from ._futures import Closing
+from ._stepping import check_private_names
 
 # How many turns of the loop a cancellation gets, to travel through `gather`, `wait_for` and the
 # like, before trio goes on.
 HEAD_START = 8
 
 
-class Watch:
-    """Owns what is left of the head start of one task, which is inside a block of ours.
+class Closing(asyncio.Future[None]):
+    """Done once `ended` is. A cancellation calls `stop` at once, but is raised only at that end.
 
-    Suppose that the task is cancelled while it awaits something of its own. The block hears of it
-    only when the task next runs, and a tick of trio's may come first and start a tool. Nor can we
-    stop the reply as soon as we see the request, because it may come from an `asyncio.timeout`
-    inside the block. So trio stands still until the task has shown which it is.
+    This works because `Task.cancel` calls `cancel` on the future that the task awaits.
     """
 
-    __slots__ = ("_requests", "_task", "_turns")
+    def __init__(self, ended: asyncio.Future[Any], stop: Callable[[], None] | None = None) -> None:
+        super().__init__()
+        self._stop = stop
+        self._is_cancelled = False
+        ended.add_done_callback(self._finish)
 
-    def __init__(self) -> None:
+    def cancel(self, msg: Any = None) -> bool:
+        if self.done():
+            return False
+        if not self._is_cancelled:
+            self._is_cancelled, self._message = True, msg
+            if self._stop is not None:
+                self._stop()
+        return True
+
+    def _finish(self, _: object) -> None:
+        if self._is_cancelled:
+            super().cancel(self._message)
+        else:
+            self.set_result(None)
+
+
+class Watch:
+    """Watches the current task, which is inside a block of ours, until `end`. Owns its head start.
+
+    When the task is cancelled, we cannot simply stop the block's work, because the cause may be an
+    `asyncio.timeout` inside the block. So trio stands still for a few turns, in which the task
+    either leaves the block or has its cancellation withdrawn.
+    """
+
+    __slots__ = ("_guest", "_requests", "_task", "_turns")
+
+    def __init__(self, guest: "Guest") -> None:
         task = asyncio.current_task()
         assert task is not None
+        self._guest = guest
         self._task = task
         self._requests = task.cancelling()
         self._turns = HEAD_START
+        guest.watches.add(self)
+
+    def end(self) -> None:
+        self._guest.watches.discard(self)
 
     def takes_turn(self) -> bool:
+        """Whether trio has to leave this turn of the loop to the task."""
         if (requests := self._task.cancelling()) <= self._requests:
             self._requests, self._turns = requests, HEAD_START
             return False
@@ -49,6 +88,10 @@ class _Current(threading.local):
 _current = _Current()
 
 
+def is_under_bridge() -> bool:
+    return _current.guest is not None
+
+
 class Guest:
     """Owns one run of trio. A thread can have only one, so its open bridges share it.
 
@@ -57,12 +100,13 @@ class Guest:
     """
 
     def __init__(self) -> None:
+        check_private_names()
         self.loop = loop = asyncio.get_running_loop()
         self.watches: set[Watch] = set()
         self._bridges = 0
         self._unused = trio.Event()
         self._ended: asyncio.Future[None] = loop.create_future()
-        self._ctrl_c = CtrlC(loop)  # It comes first, or trio might install a handler of its own.
+        self._ctrl_c = CtrlC(loop)  # Before trio starts, or that would install its own handler.
         try:
             trio.lowlevel.start_guest_run(
                 self._unused.wait,

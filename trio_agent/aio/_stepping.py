@@ -3,7 +3,9 @@
 Twice, the next turn of the loop is too late. A tool's first line has to follow the launch gate with
 nothing in between, and a reader has to see an event before the reply goes on.
 
-This is the only module of the package that uses private names of trio's or asyncio's.
+This is the only module of the package that uses private names of trio's or asyncio's. It needs one
+of trio's, which each bridge checks as it opens. It needs asyncio's only on Python 3.11, where they
+no longer change.
 """
 
 import asyncio
@@ -15,7 +17,29 @@ from typing import Any
 
 import outcome
 import sniffio
-from trio._core._run import GLOBAL_RUN_CONTEXT
+import trio
+
+from ..errors import UsageError
+
+# A thread-local, whose attribute `task` exists while a task of trio's runs.
+_trio_state: Any = getattr(sys.modules.get("trio._core._run"), "GLOBAL_RUN_CONTEXT", None)
+
+
+def check_private_names() -> None:
+    """Raise unless `outside_trio` works with this version of trio. Call it before trio starts."""
+    with contextlib.suppress(AttributeError, RuntimeError):
+        _trio_state.task = stand_in = object()
+        try:
+            if trio.lowlevel.current_task() is stand_in:
+                with outside_trio():
+                    if not trio.lowlevel.in_trio_task():
+                        return
+        finally:
+            del _trio_state.task
+    raise UsageError(
+        f"a Bridge cannot work with trio {trio.__version__}, which has changed its private"
+        " GLOBAL_RUN_CONTEXT: upgrade trio_agent, or use an older trio"
+    )
 
 
 @contextlib.contextmanager
@@ -25,13 +49,13 @@ def outside_trio() -> Iterator[None]:
     Otherwise httpx and anyio would choose their trio backends, and trio would adopt the code's
     async generators, and close them when its run ends.
     """
-    task, library = GLOBAL_RUN_CONTEXT.task, sniffio.thread_local.name
-    del GLOBAL_RUN_CONTEXT.task
+    task, library = _trio_state.task, sniffio.thread_local.name
+    del _trio_state.task
     sniffio.thread_local.name = None
     try:
         yield
     finally:
-        GLOBAL_RUN_CONTEXT.task, sniffio.thread_local.name = task, library
+        _trio_state.task, sniffio.thread_local.name = task, library
 
 
 def start_now(coroutine: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
