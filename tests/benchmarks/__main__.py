@@ -15,7 +15,7 @@ from .sampling import FLOOR, PEERS, US, Job, install, interleave, sample
 CONTESTANTS = [FLOOR, US, *PEERS]
 MEASURES = list(dict.fromkeys(row.scenario for row in tables.COMPARED + tables.SINGLE))
 OPEN_FILES = 11_000  # A socket for each of 10,000 replies.
-NEED_POSTGRES = ("crowded", "stampede", "browsed")
+NEED_POSTGRES = ("crowded", "stampede", "browsed", "followed")
 
 
 def parse_arguments():

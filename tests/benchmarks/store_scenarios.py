@@ -29,7 +29,7 @@ async def new_sqlite():
                 db.execute(statement)
 
         async with SQLiteStore(f"{folder}/bench.db") as store:
-            yield store, sql
+            yield store, sql, lambda: SQLiteStore(f"{folder}/bench.db")
 
 
 @contextlib.asynccontextmanager
@@ -37,9 +37,10 @@ async def new_postgres():
     with run_server() as server:
         database = server.create()
         async with PostgresStore(database.url) as store:
-            yield store, database.sql
+            yield store, database.sql, lambda: PostgresStore(database.url)
 
 
+# Each gives a store, a function that runs SQL, and one that makes another store on its database.
 STORES = {"sqlite": new_sqlite, "postgres": new_postgres}
 
 
@@ -60,7 +61,7 @@ async def reloaded(url, size):
     model, long = InstantModel(), Conversation()
     model.calls_left = size - 1
     await (agent := make_agent(model, work)).run("Go on.", long)
-    async with new_sqlite() as (store, _):
+    async with new_sqlite() as (store, *_):
         await copy_into(store, "long", long)
         del long
         gc.collect()
@@ -130,7 +131,7 @@ async def crowded(url, size):
     await crowd(None, 20)
     memory, figures = await crowd(None, size), {}
     for name, new_store in STORES.items():
-        async with new_store() as (store, _):
+        async with new_store() as (store, *_):
             await crowd(store, 20)
             stored = await crowd(store, size)
         assert stored["stored"] == size
@@ -144,7 +145,7 @@ async def stampede(url, size):
     logging.disable(logging.ERROR)  # Each that misses the grace would be logged.
     figures = {}
     for name, new_store in STORES.items():
-        async with new_store() as (store, _):
+        async with new_store() as (store, *_):
             figures |= {f"{name}_{key}": it for key, it in (await crowd(store, size)).items()}
     return figures
 
@@ -188,7 +189,7 @@ async def browsed(url, size):
 
     figures = {}
     for name, new_store in STORES.items():
-        async with new_store() as (store, sql):
+        async with new_store() as (store, sql, _):
             fill(sql, name, 0, 100)
             figures[f"{name}_few"] = await slowest(store)
             fill(sql, name, 100, size)

@@ -60,6 +60,15 @@ SINGLE = [
             Row("of them, stored without an error", "stampede", 10_000, 1, f"{key}_stored"),
             Row(f"wall µs for a page among 100 on {name}", "browsed", 100_000, MICRO, f"{key}_few"),
             Row("the same among 100,000", "browsed", 100_000, MICRO, f"{key}_many"),
+            Row(
+                f"% of a core for 1,000 idle followers on {name}",
+                "followed",
+                1000,
+                100,
+                f"{key}_idle",
+            ),
+            Row("the same beside a reply that streams", "followed", 1000, 100, f"{key}_beside"),
+            Row("most ms until a follower has a delta", "followed", 1000, 1000, f"{key}_delay"),
         )
     ),
 ]

@@ -27,6 +27,8 @@ def main(name, scenario, size, url):
 
         if not hasattr(module, scenario):
             from . import store_scenarios as module
+        if not hasattr(module, scenario):
+            from . import follow_scenarios as module
         figures = getattr(module, scenario)(url, int(size))
     print(json.dumps(figures))
 

@@ -14,7 +14,7 @@ from trio_agent.errors import FormatError, StoreError, UsageError
 from trio_agent.stores import PostgresStore
 from trio_agent.testing import Turn, check_promises, check_store
 
-from ..conversation.following import paced
+from ..conversation.following import following, paced
 from ..support import Rig, assert_can_go_on, call, statuses
 from .database import PASSWORD, Database
 from .support import PATIENCE, until
@@ -258,6 +258,21 @@ async def test_the_frozen_sample_of_format_1_opens_and_resumes(database):
         assert (await rig.agent.run(Answers(answers), conversation)).reason == "completed"
         assert rig.started[-1] == "later"
         assert (await store.load("sample")).to_json() == conversation.to_json()
+
+
+async def test_followers_take_no_connection_of_their_own(database):
+    async with (
+        PostgresStore(database.url, connections=2) as store,
+        contextlib.AsyncExitStack() as stack,
+    ):
+        all_told = [
+            await stack.enter_async_context(following(await store.load(f"chat-{n}")))
+            for n in range(30)
+        ]
+        await Rig(Turn(text="Hello")).agent.run("hi", await store.load("chat-7"))
+        await all_told[7].until_text("Hello")
+        assert len(database.backends()) <= 3
+        assert sum(map(bool, all_told)) == 1
 
 
 async def test_a_reply_does_not_wait_for_its_posts(database):

@@ -35,6 +35,17 @@ async def test_text_and_progress_reach_another_worker_and_do_not_stay(open_store
     assert "half" not in conversation.to_json()
 
 
+async def test_an_idle_conversation_of_any_name_wakes_its_follower(open_store):
+    name = 'a "b" \\ \N{SNOWMAN} \N{GRINNING FACE} %s $.x'
+    async with (
+        open_store() as store,
+        open_store() as other,
+        following(await other.load(name)) as told,
+    ):
+        await Rig(Turn(text="hello")).agent.run("hi", await store.load(name))
+        await told.until_text("hello")
+
+
 async def test_steering_reaches_another_worker(open_store):
     joined = []
 

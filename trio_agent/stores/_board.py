@@ -1,6 +1,9 @@
 """The trio side of a board that is kept in a database."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+import itertools
+from collections.abc import Awaitable, Callable, Sequence, Sized
+from typing import Any
 
 import trio
 
@@ -9,7 +12,9 @@ from .._conversation.storage import RecordStorage
 from ._database import Database, Read
 from ._jobs import Job, Jobs
 
-POLL = 0.2  # Seconds. With the posters' beat, this bounds how late a follower's text is.
+# The seconds between looks at a conversation that is held. With the posters' beat, this bounds how
+# late a follower's text is. An idle one is looked at half as often.
+POLL = 0.1
 
 
 class DatabaseBoard(Board):
@@ -48,18 +53,21 @@ class DatabaseBoard(Board):
         await (await self._open_jobs()).submit(job).wait()
 
     async def poll_forever(self) -> None:
-        while True:
+        for count in itertools.count():
             while not self.watchers:
                 await self._has_watchers.park()
-            await trio.sleep(POLL)
-            if marks := [mark for watcher in self.watchers.values() if (mark := watcher.mark)]:
-                try:
-                    job = Job.alone(self._database.changed, marks)
-                    changed = await (await self._open_jobs()).submit(job).wait()
-                except Exception:  # Followers wait out an outage.
-                    continue
-                for conversation_id in changed:
-                    self.wake(conversation_id)
+            await trio.sleep(POLL - trio.current_time() % POLL)
+            marks = [mark for watcher in self.watchers.values() if (mark := watcher.mark)]
+            await self._wake_those(self._database.changed, [m for m in marks if m.is_held])
+            if count % 2:  # Whatever happens to an idle conversation adds a record.
+                idle = {mark.id: mark.length for mark in marks if not mark.is_held}
+                await self._wake_those(self._database.grown, idle)
+
+    async def _wake_those(self, query: Callable[[Any], Sequence[str]], among: Sized) -> None:
+        if len(among):
+            with contextlib.suppress(Exception):  # Followers wait out an outage.
+                for id in await (await self._open_jobs()).submit(Job.alone(query, among)).wait():
+                    self.wake(id)
 
     def wake_all(self) -> None:
         for watcher in self.watchers.values():

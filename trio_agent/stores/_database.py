@@ -1,6 +1,6 @@
 """What `ThreadedStore` asks of a database whose driver blocks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from .._conversation.board import Glance, Mark, Posting
@@ -93,7 +93,10 @@ class Database(Protocol):
         """Here a read's `start` is the number of the last post that is not wanted."""
 
     def changed(self, marks: Sequence[Mark]) -> Sequence[str]:
-        """The ids of the conversations for which these are out of date."""
+        """The ids of the conversations for which these, which are all held, are out of date."""
+
+    def grown(self, lengths: Mapping[str, int]) -> Sequence[str]:
+        """A cheaper `changed`, for many: the ids of those that have another length by now."""
 
     def send_steering(self, conversation_id: str, line: str) -> None:
         """Leave the line for the next `poll` of the lease's holder, if there is one."""

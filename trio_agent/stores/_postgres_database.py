@@ -7,9 +7,10 @@ one row, it would hold up all the other replies, and two batches could deadlock.
 
 import contextlib
 import datetime
+import json
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import psycopg
@@ -211,9 +212,13 @@ class PostgresDatabase:
         return [Glance(Mark(id, *row[:3]), row[3]) for id, row in zip(ids, rows, strict=True)]
 
     def changed(self, marks: Sequence[Mark]) -> Sequence[str]:
-        ids, lengths, held, newest = _columns(marks)
-        rows = self._run(posts.changed(_LEASED), ids=ids, lengths=lengths, held=held, newest=newest)
+        ids, lengths, _, newest = _columns(marks)
+        rows = self._run(posts.changed(_LEASED), ids=ids, lengths=lengths, newest=newest)
         return [id for [id] in rows]
+
+    def grown(self, lengths: Mapping[str, int]) -> Sequence[str]:
+        as_json = json.dumps(lengths, ensure_ascii=False)
+        return [id for [id] in self._run(posts.GROWN, lengths=as_json)]
 
     def send_steering(self, conversation_id: str, line: str) -> None:
         self._check_migrated()

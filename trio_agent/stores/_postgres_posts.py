@@ -39,11 +39,15 @@ def glance(is_leased: str) -> str:
 
 
 def changed(is_leased: str) -> str:
-    """Only a conversation that is held can have got a post."""
     return f"""
         SELECT id FROM unnest(
-            %(ids)b::text[], %(lengths)b::bigint[], %(held)b::boolean[], %(newest)b::bigint[]
-        ) AS w (id, length, is_held, newest) LEFT JOIN trio_agent_conversations c USING (id)
-        WHERE coalesce(c.length, 0) <> w.length OR coalesce({is_leased}, false) <> is_held
-            OR (is_held AND {_NEWEST} <> newest)
+            %(ids)b::text[], %(lengths)b::bigint[], %(newest)b::bigint[]
+        ) AS w (id, length, newest) LEFT JOIN trio_agent_conversations c USING (id)
+        WHERE c.id IS NULL OR c.length <> w.length OR NOT {is_leased} OR {_NEWEST} <> newest
     """
+
+
+GROWN = """
+    SELECT key FROM json_each_text(%(lengths)s::json) LEFT JOIN trio_agent_conversations ON id = key
+    WHERE coalesce(length, 0) <> value::bigint
+"""

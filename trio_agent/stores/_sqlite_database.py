@@ -1,9 +1,10 @@
 """`SQLiteStore`: its blocking side, which runs in one thread."""
 
 import contextlib
+import json
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .._conversation.board import Glance, Mark
 from .._conversation.browsing import ConversationInfo, Query
@@ -33,9 +34,7 @@ class SQLiteDatabase:
         # What the last poll found, and SQLite's count of other connections' commits at that time.
         self._news = News()
         self._news_version: int | None = None
-        # Marks that hold for as long as nobody writes, and the count of all writes at that time.
-        self._idle_marks: set[Mark] = set()
-        self._marks_version: object = None
+        self._last_grown: tuple[object, list[str]] = None, []
 
     @property
     def _file(self) -> SQLiteFile:
@@ -72,7 +71,7 @@ class SQLiteDatabase:
             self._catch_up_on_chores()
             self._opened.close()
         self._opened, self._news, self._news_version = None, News(), None
-        self._marks_version = None
+        self._last_grown = None, []
 
     def _check_migrated(self) -> None:
         if not self._is_migrated:
@@ -189,15 +188,18 @@ class SQLiteDatabase:
 
     def changed(self, marks: Sequence[Mark]) -> Sequence[str]:
         with self._file.reading() as db:
-            version = db.execute("PRAGMA data_version").fetchall(), db.total_changes
-            if version != self._marks_version or len(self._idle_marks) > 2 * len(marks):
-                self._idle_marks, self._marks_version = set(), version
-            # A holder can die without a write, so a conversation that is held is always looked at.
-            if not (marks := [mark for mark in marks if mark not in self._idle_marks]):
-                return []
             now = self._marks(db, [mark.id for mark in marks])
-        self._idle_marks.update(mark for mark in now.values() if not mark.is_held)
         return [mark.id for mark in marks if now[mark.id] != mark]
+
+    def grown(self, lengths: Mapping[str, int]) -> Sequence[str]:
+        source = """json_each(?) LEFT JOIN trio_agent_conversations c ON c.id = key
+            WHERE coalesce(length, 0) <> value"""
+        with self._file.reading() as db:
+            question = db.execute("PRAGMA data_version").fetchall(), db.total_changes, lengths
+            if question != self._last_grown[0]:  # Otherwise nobody has written since we last asked.
+                rows = queries.select(db, "key", source, [json.dumps(lengths)])
+                self._last_grown = question, [id for [id] in rows]
+        return self._last_grown[1]
 
     def send_steering(self, conversation_id: str, line: str) -> None:
         self._check_migrated()
