@@ -1,3 +1,4 @@
+import asyncio
 import json
 import math
 from decimal import Decimal
@@ -23,6 +24,7 @@ from trio_agent import (
     events,
     tool,
 )
+from trio_agent.aio import Bridge
 from trio_agent.asgi import ReplyResponse
 from trio_agent.errors import RateLimited, Rejected, StoreError, UsageError
 from trio_agent.models import Text
@@ -382,6 +384,15 @@ async def test_misuse(autojump_clock):
 def test_another_event_loop_is_told_to_use_trio():
     with pytest.raises(UsageError, match="worker-class trio"):
         Client().get(ReplyResponse(Rig().agent.reply("hi"))).send(None)
+
+
+def test_beside_a_bridge_a_response_has_to_go_through_it():
+    async def main():
+        async with Bridge():
+            with pytest.raises(UsageError, match=r"bridge\.respond\(ReplyResponse"):
+                await Client().get(ReplyResponse(Rig().agent.reply("hi")))
+
+    asyncio.run(main())
 
 
 async def post(app):

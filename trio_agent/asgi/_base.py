@@ -53,10 +53,11 @@ class EventStream:
         if self._is_sent:
             raise UsageError(f"a {name} can be sent only once")
         self._is_sent = True
-        if not trio.lowlevel.in_trio_run():
+        if not trio.lowlevel.in_trio_task():  # Beside an open bridge, asyncio is `in_trio_run`.
             raise UsageError(
-                f"{name} needs a trio server: hypercorn --worker-class trio,"
-                " or in a test TestClient(app, backend='trio')"
+                f"{name} needs a trio server: hypercorn --worker-class trio, or in a test"
+                " TestClient(app, backend='trio'). Under an asyncio server such as uvicorn, return"
+                f" bridge.respond({name}(...)), with a trio_agent.aio.Bridge"
             )
         client = Client(receive, send, self.raw_headers, self._send_timeout)
         async with trio.open_nursery() as nursery:
