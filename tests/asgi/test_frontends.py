@@ -7,9 +7,9 @@ import json
 import pytest
 import trio
 
-from trio_agent import Attachment, Conversation, Message, Runner, TextPart, Tool, ToolCall
+from trio_agent import Attachment, Conversation, Message, Runner, TextPart, Tool, ToolCall, tool
 from trio_agent.asgi import AGUIResponse, AISDKResponse, ai_sdk_history
-from trio_agent.errors import RateLimited, UsageError
+from trio_agent.errors import ModelError, RateLimited, UsageError
 from trio_agent.testing import Turn, explore
 
 from ..stores.support import MemoryStore
@@ -82,25 +82,27 @@ async def test_a_tab_that_is_out_of_date_removes_nothing(autojump_clock, protoco
     rig, conversation = Rig(*[Turn(text="a")] * 3), Conversation()
     await ask(protocol, rig.agent, conversation, HI)
     await ask(protocol, rig.agent, conversation, ("u2", "user", "mine"))
-    await ask(
-        protocol, rig.agent, conversation, ("u3", "user", "new"), trigger="regenerate-message"
-    )
+    again = {"trigger": "regenerate-message", "messageId": "a3"}
+    await ask(protocol, rig.agent, conversation, ("u3", "user", "new"), **again)
     assert said(conversation) == ["hi", "a", "mine", "a", "new", "a"]
 
 
 @each_protocol
 async def test_a_request_that_is_resent_at_any_time_gets_the_same_reply(autojump_clock, protocol):
-    rig, conversation = Rig(Turn(text="a", delay=5), Turn(text="b")), Conversation()
+    rig, conversation = Rig(Turn(text="a", delay=5), Turn(text="b"), Turn(text="c")), Conversation()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(ask, protocol, rig.agent, conversation, HI)
         await trio.sleep(1)
         assert (await ask(protocol, rig.agent, conversation, ("u", "user", "other"))).status == 409
         during = await ask(protocol, rig.agent, conversation, HI)
     after = await ask(protocol, rig.agent, conversation, HI)
-    await rig.agent.run("more", conversation)
-    late = await ask(protocol, rig.agent, conversation, HI)
-    assert [protocol.texts(client.events)[0] for client in (during, after, late)] == ["a"] * 3
-    assert said(conversation) == ["hi", "a", "more", "b"]
+    more = [HI, ("a1", "assistant", "a"), ("u2", "user", "more")]
+    await ask(protocol, rig.agent, conversation, *more)
+    await rig.agent.run("most", conversation)
+    late = await ask(protocol, rig.agent, conversation, *more)
+    assert [protocol.texts(client.events) for client in (during, after)] == [["a"]] * 2
+    assert "b" in protocol.texts(late.events)
+    assert said(conversation) == ["hi", "a", "more", "b", "most", "c"]
 
 
 @each_protocol
@@ -117,6 +119,110 @@ async def test_a_drained_reply_is_an_error_and_the_same_request_takes_it_up(
     second = await ask(protocol, rig.agent, conversation, HI)
     assert '"done"' in second.body
     assert (statuses(conversation), said(conversation).count("hi")) == (["interrupted"], 1)
+
+
+@each_protocol
+async def test_a_client_may_send_only_its_newest_message(autojump_clock, protocol):
+    rig, conversation = Rig(*[Turn(text="a", delay=5)] * 3), Conversation()
+    for message in (HI, ("u2", "user", "more"), ("u3", "user", "hi")):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(ask, protocol, rig.agent, conversation, message)
+            await trio.sleep(1)
+            assert (await ask(protocol, rig.agent, conversation, message)).status == 200
+    assert said(conversation) == ["hi", "a", "more", "a", "hi", "a"]
+
+
+async def test_a_transport_may_send_a_message_in_place_of_the_list(autojump_clock):
+    conversation, body = Conversation(), {"message": AISDK.body(HI)["messages"][0]}
+    await Client().get(AISDKResponse(Rig(Turn(text="a")).agent, conversation, body))
+    assert said(conversation) == ["hi", "a"]
+
+
+async def test_an_empty_message_for_the_answer_does_not_hide_the_prompt(autojump_clock):
+    conversation = Conversation()
+    await ask(AGUI, Rig(Turn(text="a")).agent, conversation, HI, ("a1", "assistant", ""))
+    assert said(conversation) == ["hi", "a"]
+
+
+async def parked_on(name):
+    async def deploy():
+        return "deployed"
+
+    tools = [tool(deploy, permission="ask"), Tool.external("pick", description=".")]
+    rig = Rig(Turn(calls=[call("c1", name)]), Turn(text="a"), tools=tools)
+    conversation = await MemoryStore().load("c")
+    await rig.agent.run("hi", conversation)
+    return rig, conversation
+
+
+def resume(conversation, approved):
+    [pending] = conversation.pending
+    payload = {"approved": approved, "reason": "Because."}
+    return [{"interruptId": pending.id, "status": "resolved", "payload": payload}]
+
+
+@pytest.mark.parametrize(("approved", "status"), [(True, "ok"), (False, "denied")])
+async def test_an_answer_is_never_taken_for_a_regeneration(autojump_clock, approved, status):
+    rig, conversation = await parked_on("deploy")
+    prompt, answers = (conversation.messages[0].id, "user", "hi"), resume(conversation, approved)
+    for _ in range(2):
+        assert (await ask(AGUI, rig.agent, conversation, prompt, resume=answers)).status == 200
+        assert (statuses(conversation), said(conversation)) == ([status], ["hi", "", "", "a"])
+
+
+async def test_an_approval_is_not_dropped_for_a_new_message(autojump_clock):
+    rig, conversation = await parked_on("deploy")
+    more = ("u2", "user", "more")
+    client = await ask(AGUI, rig.agent, conversation, HI, more, resume=resume(conversation, True))
+    assert (client.status, len(conversation.pending)) == (400, 1)
+    assert "Send the approval first" in client.body
+    await ask(AGUI, rig.agent, conversation, HI, more, resume=resume(conversation, False))
+    assert (statuses(conversation), said(conversation)[-2:]) == (["denied"], ["more", "a"])
+
+
+def with_result(protocol):
+    """A request with the result of the browser's call, and behind that a new message."""
+    body = protocol.body(HI, ("u2", "user", "more"))
+    if protocol is AGUI:
+        result = {"role": "tool", "toolCallId": "c1", "content": "red"}
+    else:
+        part = {"type": "tool-pick", "toolCallId": "c1", "state": "output-available"}
+        result = {"role": "assistant", "parts": [part | {"output": "red"}]}
+    body["messages"].insert(1, {"id": "t", **result})
+    return body
+
+
+@each_protocol
+def test_a_result_that_comes_with_a_new_message_is_kept(protocol):
+    async def scenario(race):
+        rig, conversation = await parked_on("pick")
+        async with Runner(drain=9) as runner:
+            asked = rig.agent, conversation, with_result(protocol)
+            with race.cancel_scope():
+                await Client().get(protocol.response(*asked, runner=runner))
+        assert (await Client().get(protocol.response(*asked))).status == 200
+        assert conversation.tool_results["c1"].output == "red"
+        assert said(conversation) == ["hi", "", "", "more", "a"]
+
+    assert explore(scenario, seeds=[0], max_runs=5).injected > 3
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("end_turn", "stop"), ("max_tokens", "length"), ("refusal", "content-filter")],
+)
+async def test_each_provider_s_finish_reason_is_translated(autojump_clock, theirs, ours):
+    agent, conversation = Rig(Turn(text="a", finish_reason=theirs)).agent, Conversation()
+    assert (await ask(AISDK, agent, conversation, HI)).events[-1]["finishReason"] == ours
+    assert (await ask(AGUI, agent, conversation)).events[-1]["metadata"] == {"finishReason": ours}
+    assert (await ai_sdk_history(conversation))[-1]["metadata"]["finishReason"] == ours
+
+
+async def test_a_compaction_does_not_hide_a_failure(autojump_clock):
+    rig, conversation = Rig(Turn(text="a", error=ModelError("")), Turn(text="b")), Conversation()
+    await ask(AISDK, rig.agent, conversation, HI)
+    await rig.agent.compact(conversation)
+    assert (await ai_sdk_history(conversation))[-1]["metadata"]["error"] == "model_error"
 
 
 async def test_what_came_before_a_pause_outlasts_a_retry(autojump_clock):

@@ -92,6 +92,15 @@ test("a tool that the browser runs", async () => {
   await tab.check("All done.");
 });
 
+test("a browser's result that comes with the next message", async () => {
+  const tab = new Tab();
+  await tab.say("browser");
+  tab.addMessage({ id: newId(), role: "tool", toolCallId: "c1", content: "red" });
+  await tab.say("hello");
+  assert.deepEqual(tab.of("tool"), ["red"]);
+  await tab.check("Answer 1 after 2 prompts, 0 files.");
+});
+
 test("an approval and a browser's tool at once", async () => {
   const tab = new Tab();
   await tab.say("both");

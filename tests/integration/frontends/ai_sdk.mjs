@@ -126,6 +126,16 @@ test("a tool that the browser runs", async () => {
   assert.deepEqual([tab.calls()[0].output, tab.state.toRun.length], [{ rgb: 1 }, 1]);
 });
 
+test("a browser's result that comes with the next message", async () => {
+  const tab = new Tab();
+  tab.sendAutomaticallyWhen = undefined;
+  await tab.say("browser");
+  await tab.addToolOutput({ tool: "pick", toolCallId: "c1", output: "red" });
+  await tab.say("hello");
+  assert.deepEqual([tab.texts(), tab.state.requests], [["Answer 1 after 2 prompts, 0 files."], 2]);
+  assert.equal((await tab.reloaded()).calls()[0].output, "red");
+});
+
 test("an approval and a browser's tool at once", async () => {
   const tab = new Tab();
   await tab.say("both");

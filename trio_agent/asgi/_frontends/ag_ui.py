@@ -13,7 +13,7 @@ from . import ag_ui_messages
 from .ag_ui_messages import id_of, owner_of, result_of
 from .reading import Wish, field
 from .transcript import Call, Change, Kind, Thread, Transcript
-from .translation import Json, Translation, failure_of
+from .translation import Json, Translation, failure_of, finish_of
 
 _APPROVAL = {
     "type": "object",
@@ -89,7 +89,10 @@ class AGUI(Translation):
         if failure := failure_of(ended):
             yield {"type": "RUN_ERROR", "code": failure[0], "message": failure[1], **usage}
         else:
-            yield {"type": "RUN_FINISHED", **self._run, "outcome": self._outcome(), **usage}
+            about = {"outcome": self._outcome(), **usage}
+            if reason := finish_of(ended):
+                about["metadata"] = {"finishReason": reason}
+            yield {"type": "RUN_FINISHED", **self._run, **about}
 
     def _outcome(self) -> Json:
         turn, interrupts, to_run = self.transcript.turns[-1], [], []
@@ -154,9 +157,8 @@ class AGUI(Translation):
             case events.ToolProgress(text=text):
                 yield {"type": "CUSTOM", "name": "tool_progress", "value": about | {"text": text}}
             case events.ToolFinished():
-                yield {"type": "TOOL_CALL_RESULT", "messageId": f"{call.id}-result"} | result_of(
-                    call
-                )
+                message_id = f"{call.id}-result"
+                yield {"type": "TOOL_CALL_RESULT", "messageId": message_id, **result_of(call)}
 
     def _end_step(self, thread: Thread) -> Iterator[Json]:
         yield from self._end_words(thread)

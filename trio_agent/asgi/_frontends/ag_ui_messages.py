@@ -16,32 +16,41 @@ _INLINE_BYTES = 3 * 2**20
 
 def read(body: object, transcript: Transcript) -> Wish:
     """Of a `RunAgentInput`, we take neither the tools, the context nor the state."""
-    seen, outputs, last = [], {}, {}
-    for message in field(body, "messages", list, "the request"):
-        message_id, role = (field(message, name, str, "a message") for name in ("id", "role"))
-        if role in ("user", "assistant", "tool"):
-            seen.append(Seen(message_id, role, text_in(message.get("content"))))
-            last = message
-        if role == "tool":
-            outputs[field(message, "toolCallId", str, "a tool message")] = message
-    waiting = {c.id for _, c in transcript.turns[-1].calls() if c.waits_for and not c.result}
+    messages = [m for m in field(body, "messages", list, "the request") if _is_said(m)]
+    seen = [Seen(m["id"], m["role"], text_in(m.get("content"))) for m in messages]
     said = list(_user_messages(transcript))
     files = dict(pair for message in said for pair in _files_of(message))
     prompt = None
-    if last.get("role") == "user":
-        prompt = user_message(seen.pop().id, _content(last, files))
+    if seen and seen[-1].role == "user":
+        prompt = user_message(seen.pop().id, _content(messages[-1], files))
+
+    resume = field(body, "resume", list, "the request", [])
+    approvals = dict(map(_approval, resume))
+    results = (m for m in messages if m["role"] == "tool")
+    outputs = {field(m, "toolCallId", str, "a tool message"): m for m in results}
+    waiting = {c.id for _, c in transcript.turns[-1].calls() if c.waits_for and not c.result}
+
     # The protocol has no word for an edit: a client cuts its list back to a message of a snapshot.
+    # It then cancels its open interrupts. One that resolves any has only left out the responses.
     is_ours = prompt is not None and any(message.id == prompt.id for message in said)
-    approvals = dict(map(_approval, field(body, "resume", list, "the request", [])))
+    goes_back = is_ours and all(entry["status"] == "cancelled" for entry in resume)
     return Wish(
         before=seen,
         prompt=prompt,
-        edits=is_ours,
-        regenerates=is_ours,
+        edits=goes_back,
+        regenerates=goes_back,
         approvals=approvals,
         outputs={id: _output(message, files) for id, message in outputs.items() if id in waiting},
         needs_pending=not approvals.keys() <= transcript.pending_ids,
     )
+
+
+def _is_said(message: Any) -> bool:
+    """Some clients add an empty assistant message for the answer, behind the user's new one."""
+    _, role = (field(message, name, str, "a message") for name in ("id", "role"))
+    if role == "assistant":
+        return bool(message.get("content") or message.get("toolCalls"))
+    return role in ("user", "tool")
 
 
 def _approval(entry: Any) -> tuple[str, Approve | Deny]:
@@ -78,10 +87,8 @@ def _part(part: Any, files: dict[str, Attachment]) -> str | Attachment:
     if field(part, "type", str, "a part") == "text":
         return field(part, "text", str, "a text part")
     source, where = field(part, "source", dict, "a part that is not text"), "a part's source"
-    value, media_type = (
-        field(source, "value", str, where),
-        field(source, "mimeType", str, where, ""),
-    )
+    value = field(source, "value", str, where)
+    media_type = field(source, "mimeType", str, where, "")
     about = part.get("metadata")
     name = field(about, "filename", str, "a part's metadata", "") if isinstance(about, dict) else ""
     if source.get("type") == "file" and value in files:

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ... import Conversation, EndReason, Message, Provide, events
+from ... import Conversation, Message, Provide, events
 from . import ai_sdk_messages
 from .ai_sdk_messages import helper_part, is_shown, metadata, steering_part, tool_part
 from .reading import Wish
 from .transcript import Call, Change, Step, Transcript
-from .translation import Json, Translation, failure_of
+from .translation import Json, Translation, failure_of, finish_of
 
 _PROGRESS = 4096  # How many characters of a tool's progress are shown. Each update has them all.
-_FINISH_REASONS = {"stop": "stop", "length": "length", "content_filter": "content-filter"}
 _HELPER_NEWS = (events.UsageReported, events.ToolRequested, events.ToolFinished, events.ReplyEnded)
 
 
@@ -81,8 +80,7 @@ class AISDK(Translation):
             yield {"type": "finish", "finishReason": "error"}
         elif ended and ended.pending:
             yield {"type": "finish", "finishReason": "tool-calls"}
-        elif ended and ended.reason is EndReason.COMPLETED:
-            reason = _FINISH_REASONS.get(ended.finish_reason or "stop", "other")
+        elif reason := finish_of(ended):
             yield {"type": "finish", "finishReason": reason}
         else:
             yield {"type": "abort"}

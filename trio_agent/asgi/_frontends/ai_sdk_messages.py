@@ -16,44 +16,56 @@ from ... import Approve, Attachment, Deny, Message, PendingKind, Provide, TextPa
 from ...errors import UsageError
 from .reading import Seen, Wish, attachment_at, field, text_in, user_message
 from .transcript import Call, Step, Thread, Transcript
-from .translation import Json, failure_of
+from .translation import Json, failure_of, finish_of
 
-_TRIGGERS = ("submit-message", "regenerate-message")
+_SUBMIT, _REGENERATE = "submit-message", "regenerate-message"
 
 
 def read(body: Any, transcript: Transcript) -> tuple[Wish, Json | None]:
     """The wish, and the assistant message that the client will add the stream to, if any."""
-    messages = field(body, "messages", list, "the request")
     named = field(body, "messageId", str, "the request", "")
-    trigger = field(body, "trigger", str, "the request", _TRIGGERS[0])
-    if trigger not in _TRIGGERS:
-        raise UsageError(f"the request needs 'trigger' to be one of {_TRIGGERS}")
-    seen, last = [], None
-    for message in messages:
-        message_id, role = (field(message, name, str, "a message") for name in ("id", "role"))
-        if role in ("user", "assistant"):
-            seen.append(Seen(message_id, role, text_in(field(message, "parts", list, "a message"))))
-            if last is None or (last["id"], last["role"]) != (named, "assistant"):
-                last = message
-    if last is None:
-        raise UsageError("the request has no message from the user")
-    prompt, parts = None, last["parts"]
-    if last["role"] == "user":
-        prompt, parts = user_message(seen.pop().id, [*_content(parts)]), []
-    approvals, outputs = _answers(parts)
+    trigger = field(body, "trigger", str, "the request", _SUBMIT)
+    if trigger not in (_SUBMIT, _REGENERATE):
+        raise UsageError(f"the request needs 'trigger' to be {_SUBMIT!r} or {_REGENERATE!r}")
+    messages = _messages_in(body)
+    seen = [Seen(m["id"], m["role"], text_in(m["parts"])) for m in messages]
+    responses = [m for m in messages if m["role"] == "assistant"]
+    last = next((m for m in responses if m["id"] == named), messages[-1])
+
+    if last["role"] == "assistant":
+        approvals, outputs = _answers(last["parts"])
+        # Unless a late answer is an error, `sendAutomaticallyWhen` sends it again without end.
+        is_late = bool(approvals or outputs) or last["id"] != transcript.turns[-1].id
+        return Wish(before=seen, approvals=approvals, outputs=outputs, needs_pending=is_late), last
+
+    # Without `sendAutomaticallyWhen`, answers come only with the user's next message. That gives up
+    # what is pending, so only a result or a denial is still of use.
+    approvals, outputs = _answers(responses[-1]["parts"] if responses else [])
     is_ours = any(turn.prompt and turn.prompt.id == last["id"] for turn in transcript.turns)
-    is_behind = prompt is None and last["id"] != transcript.turns[-1].id
     wish = Wish(
-        before=seen,
-        prompt=prompt,
-        edits=is_ours or bool(named),
-        regenerates=trigger == "regenerate-message",
-        approvals=approvals,
+        before=seen[:-1],
+        prompt=user_message(last["id"], [*_content(last["parts"])]),
+        edits=is_ours or (trigger == _SUBMIT and named == last["id"]),
+        regenerates=trigger == _REGENERATE,
+        approvals={id: answer for id, answer in approvals.items() if isinstance(answer, Deny)},
         outputs=outputs,
-        # Unless that is an error, `sendAutomaticallyWhen` would send them again without end.
-        needs_pending=bool(approvals or outputs) or is_behind,
     )
-    return wish, None if prompt else last
+    return wish, None
+
+
+def _messages_in(body: Json) -> list[Json]:
+    """The user's and the assistant's. The SDK's guide has a transport send only `message`."""
+    is_single = body.get("messages") is None and body.get("message") is not None
+    given = [body["message"]] if is_single else field(body, "messages", list, "the request")
+    kept = []
+    for message in given:
+        _, role = (field(message, name, str, "a message") for name in ("id", "role"))
+        if role in ("user", "assistant"):
+            field(message, "parts", list, "a message")
+            kept.append(message)
+    if not kept:
+        raise UsageError("the request has no message from the user")
+    return kept
 
 
 def _content(parts: list[Any]) -> Iterator[str | Attachment]:
@@ -100,11 +112,14 @@ def history(transcript: Transcript) -> Iterator[Json]:
 
 def metadata(turn: Thread, transcript: Transcript) -> Json:
     """The client merges each into the last, so every key is always there."""
-    if turn.ended is None:
-        return {"replyId": transcript.reply_id, "reason": None, "error": None}
-    failure = failure_of(turn.ended)
-    error = failure and failure[0]
-    return {"replyId": turn.ended.reply_id, "reason": turn.ended.reason, "error": error}
+    ended = turn.ended
+    failure = ended and failure_of(ended)
+    return {
+        "replyId": ended.reply_id if ended else transcript.reply_id,
+        "reason": ended and ended.reason,
+        "finishReason": finish_of(ended),
+        "error": failure and failure[0],
+    }
 
 
 def _parts_of_prompt(message: Message) -> Iterator[Json]:

@@ -7,38 +7,38 @@ Nothing is ever removed on a guess. A tab that is out of date sends a short hist
 request that says so, or that has our id on the message, is an edit.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ... import Answers, Approve, Continue, Deny, EndReason, Message, PendingKind, Provide
-from ...errors import InvalidAnswers
+from ...errors import InvalidAnswers, UsageError
 from .reading import Wish
 from .transcript import Step, Thread, Transcript
 
+Answer: TypeAlias = Approve | Deny | Provide
+
 
 class Plan(NamedTuple):
-    """The arguments for `Agent.reply`. Without a `prompt`, the client is only shown `turn`."""
+    """The arguments for `Agent.reply`. Without a `prompt`, the client is only shown `turn`.
+
+    `first` has the results and denials that came with a new message. They are stored before it.
+    """
 
     prompt: Message | Answers | Continue | None
     turn: Thread
     replacing: str | None = None
+    first: Answers | None = None
 
 
 def plan(wish: Wish, transcript: Transcript) -> Plan:
     last = transcript.turns[-1]
     answers = _fitting_answers(wish, last)
-    if (prompt := wish.prompt) is not None:
-        turn, stored = _place_of(prompt, wish, transcript)
-        if stored != prompt and last.prompt == prompt and (answers or wish.regenerates):
-            turn, stored = last, last.prompt
-        if stored != prompt or stored is None:
-            return Plan(prompt, last, stored.id if stored and wish.edits else None)
-
-        # We have this message already. Either its reply is wanted anew, or the request was resent.
-        is_wanted_anew = wish.regenerates or (wish.edits and turn is not last)
-        is_unanswered = turn is last and not any(map(_has_content, turn.items))
-        has_approval = any(isinstance(answer, Approve) for answer in answers.values())
-        if (is_wanted_anew or is_unanswered) and turn.ended and not has_approval:
-            return Plan(prompt, last, stored.id)
+    if wish.prompt is not None:
+        turn, stored = _find(wish.prompt, wish, transcript)
+        if stored is None or stored != wish.prompt:
+            replacing = stored.id if stored and wish.edits else None
+            return _for_new_message(wish.prompt, last, replacing, answers)
+        if _is_to_be_asked_again(wish, turn, last):
+            return Plan(wish.prompt, last, stored.id)
         if turn is not last:
             return Plan(None, turn)
     if answers:
@@ -52,11 +52,33 @@ def plan(wish: Wish, transcript: Transcript) -> Plan:
     return Plan(Continue() if ended.unfinished or is_retry else None, last)
 
 
+def _for_new_message(
+    prompt: Message, last: Thread, replacing: str | None, answers: dict[str, Answer]
+) -> Plan:
+    """A new message closes the open calls. But a call that the browser has run keeps its result."""
+    if any(isinstance(answer, Approve) for answer in answers.values()):
+        raise UsageError(
+            "a new message gives up the pending calls, so it cannot come with an approval."
+            " Send the approval first, and then the message"
+        )
+    has_news = any(answer != Deny() for answer in answers.values())  # For the model.
+    return Plan(prompt, last, replacing, Answers(answers) if has_news else None)
+
+
+def _is_to_be_asked_again(wish: Wish, turn: Thread, last: Thread) -> bool:
+    """We have the message already. Is a new reply wanted, or was the request only sent twice?"""
+    if turn.ended is None:
+        return False
+    if turn is last:
+        return wish.regenerates or not any(map(_has_content, turn.items))
+    return wish.regenerates or wish.edits
+
+
 def _has_content(item: Step | Message) -> bool:
     return isinstance(item, Message) or bool(item.deltas or item.calls)
 
 
-def _fitting_answers(wish: Wish, turn: Thread) -> dict[str, Approve | Deny | Provide]:
+def _fitting_answers(wish: Wish, turn: Thread) -> dict[str, Answer]:
     answers = {}
     for _, call in turn.calls():
         for pending in (pending for pending in call.waits_for if pending in turn.waiting):
@@ -65,6 +87,24 @@ def _fitting_answers(wish: Wish, turn: Thread) -> dict[str, Approve | Deny | Pro
             if answer is not None:
                 answers[pending.id] = answer
     return answers
+
+
+def _find(prompt: Message, wish: Wish, transcript: Transcript) -> tuple[Thread, Message | None]:
+    """The stored user message that the client's `prompt` stands for, if any, and its turn."""
+    last = transcript.turns[-1]
+    turn, stored = _place_of(prompt, wish, transcript)
+    if stored is not None and stored.id == prompt.id:
+        return turn, stored
+    # A message that comes alone may be the first of the conversation. But some clients send only
+    # their newest, and then its place says nothing: "Go on" may well be said twice.
+    is_alone = not wish.before
+    if last.prompt == prompt and (is_alone or stored != prompt):
+        is_open = last.ended is None or last.ended.unfinished
+        if wish.approvals or wish.regenerates or (is_alone and is_open):
+            return last, last.prompt
+    if is_alone and turn is not last and not (wish.edits or wish.regenerates):
+        return last, None
+    return turn, stored
 
 
 def _place_of(prompt: Message, wish: Wish, transcript: Transcript) -> tuple[Thread, Message | None]:

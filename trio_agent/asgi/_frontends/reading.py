@@ -37,12 +37,12 @@ class Wish:
     """
 
     before: Sequence[Seen]
-    prompt: Message | None
-    edits: bool
-    regenerates: bool
+    prompt: Message | None = None
+    edits: bool = False
+    regenerates: bool = False
     approvals: Mapping[str, Approve | Deny]
     outputs: Mapping[str, Provide]
-    needs_pending: bool
+    needs_pending: bool = False
 
 
 def field(holder: object, name: str, kind: type[T], where: str, default: T | None = None) -> T:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ... import Agent, Attachment, Conversation, Message, Runner, TextPart
+from ... import Agent, Answers, Attachment, Conversation, Message, Runner, TextPart
 from ...errors import ConversationBusy, UsageError
 from .._base import EventStream, Scope
 from .._following import Follower, checked_conversation, relay
@@ -53,21 +53,12 @@ class _FrontEndResponse(EventStream):
 
     async def _serve(self, scope: Scope, stream: Stream) -> None:
         try:
-            async with self._conversation.follow() as follower:
-                translation = self._translation(await _catch_up(follower, self._hide))
-                try:
-                    chosen = self._plan(translation)
-                except UsageError as error:
-                    await stream.answer(400, {"error": "bad_request", "message": str(error)})
-                    return
-                stream.format = translation
-                if chosen is None:
-                    await stream.answer(204, None)
-                    return
-                if chosen.prompt is None:
-                    await relay(follower, stream, translation.show(chosen.turn))
-                    return
-            translation.expect(chosen)
+            chosen = await self._decide(stream)
+            if chosen and chosen.first:
+                await self._store_answers(chosen.first)
+                chosen = await self._decide(stream)  # The client is to be shown their results.
+            if chosen is None or chosen.prompt is None:
+                return
             prompt = _parts(chosen.prompt) if isinstance(chosen.prompt, Message) else chosen.prompt
             options = {"deps": self._deps, "replacing": chosen.replacing}
             reply = self._agent.reply(prompt, self._conversation, **options)
@@ -75,6 +66,31 @@ class _FrontEndResponse(EventStream):
             await stream.refuse(error)
         else:
             await send_reply(reply, self._runner, stream)
+
+    async def _decide(self, stream: Stream) -> Plan | None:
+        """Return the plan for a reply. A request that needs none is answered here."""
+        async with self._conversation.follow() as follower:
+            translation = self._translation(await _catch_up(follower, self._hide))
+            stream.format = translation
+            try:
+                chosen = self._plan(translation)
+            except UsageError as error:
+                await stream.answer(400, {"error": "bad_request", "message": str(error)})
+                return None
+            if chosen is None:
+                await stream.answer(204, None)
+            elif chosen.prompt is None:
+                await relay(follower, stream, translation.show(chosen.turn))
+            else:
+                translation.expect(chosen)
+                return chosen
+        return None
+
+    async def _store_answers(self, answers: Answers) -> None:
+        """A reply that is stopped at once takes its answers, and asks the model nothing."""
+        async with self._agent.reply(answers, self._conversation, deps=self._deps) as reply:
+            reply.interrupt()
+            await reply.wait()
 
 
 class AGUIResponse(_FrontEndResponse):
@@ -137,9 +153,7 @@ class AISDKResponse(_FrontEndResponse):
             return Plan(None, translation.turn) if is_running else None
         chosen = super()._plan(translation)
         if is_running and translation.is_continuing:
-            raise ConversationBusy(
-                "only resumeStream() can join a reply that the client has part of"
-            )
+            raise ConversationBusy("only resumeStream() can join a reply that has begun")
         return chosen
 
 

@@ -106,15 +106,14 @@ class Transcript:
         self.reply_id = ""
         self.pending_ids: set[str] = set()
         self._calls: dict[str, Call] = {}
+        # A reply starts before we learn whether it has a prompt, and so a turn, of its own. If it
+        # has, the last turn gets this end back.
         self._ended_before: events.ReplyEnded | None = None
 
     def add(self, event: events.Event) -> Change | None:
         """Returns None if the event is about a call that has left the conversation."""
-        thread, is_followed, self.reply_id = (
-            self.turns[-1],
-            event.cursor is not None,
-            event.reply_id,
-        )
+        self.reply_id = event.reply_id
+        thread, is_followed = self.turns[-1], event.cursor is not None
         while isinstance(event, events.SubagentEvent):
             if (call := self._calls.get(_call_id(thread, event.call.id))) is None:
                 return None
@@ -164,10 +163,18 @@ class Transcript:
                 step.attempt_at = 0
                 return self._void(thread)
             case events.ReplyEnded():
-                thread.ended, thread.is_retrying = event, False
+                thread.ended, thread.is_retrying = self._end_of(thread, event), False
                 if step:  # A call that was cut off is not kept.
                     step.calls = [call for call in step.calls if call.is_whole]
         return voids
+
+    def _end_of(self, thread: Thread, event: events.ReplyEnded) -> events.ReplyEnded:
+        """`Agent.compact` is a reply with no response. It does not make good the one before it."""
+        before = self._ended_before
+        has_no_response = event.reason is EndReason.COMPLETED and event.finish_reason is None
+        if has_no_response and thread.parent is None and before:
+            return event if before.reply_id == event.reply_id else before
+        return event
 
     def _add_to_call(self, thread: Thread, request: ToolCall, event: events.Event) -> Call | None:
         call_id, step = _call_id(thread, request.id), thread.step

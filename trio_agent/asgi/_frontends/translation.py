@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-from ... import Conversation, EndReason, Message, events
+from ... import Conversation, EndReason, Message, ReplyResult, events
 from .._stream import Format
 from .._wire import data, error_code
 from .planning import Plan
@@ -96,6 +96,17 @@ def failure_of(ended: events.ReplyEnded | None) -> tuple[str, str] | None:
     else:
         return None
     return code, _SENTENCES.get(code, f"The reply failed: {code.replace('_', ' ')}.")
+
+
+def finish_of(ended: events.ReplyEnded | None) -> str | None:
+    """How a completed reply's answer ended, in the AI SDK's words. Each provider has its own."""
+    if ended is None or ended.reason is not EndReason.COMPLETED:
+        return None
+    blank: Json = {"text": "", "output": None, "pending": (), "unsent": (), "error": None}
+    result: ReplyResult[None] = ReplyResult(
+        reason=ended.reason, finish_reason=ended.finish_reason, usage=ended.usage, **blank
+    )
+    return "length" if result.truncated else "content-filter" if result.refused else "stop"
 
 
 def _encode(chunks: Iterable[Json]) -> bytes:
