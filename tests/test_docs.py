@@ -148,6 +148,18 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@each_page
+def test_links_lead_to_headings(page):
+    def anchors(path):
+        headings = re.findall(r"(?m)^#+ (.*)", PIECE.sub("", path.read_text(encoding="utf-8")))
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = re.findall(r"\]\(([\w./]*)#([^)]+)\)", page.read_text(encoding="utf-8"))
+    assert [
+        (to, at) for to, at in links if at not in anchors(page.parent / (to or page.name))
+    ] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     names = [f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")]

@@ -16,8 +16,15 @@ from .scheduler import Scheduler
 
 async def run_rounds(context: ReplyContext, scheduler: Scheduler, *, takes_up: bool) -> EndReason:
     """`takes_up` says that the reply goes on from where another worker left it."""
-    if takes_up and await _only_has_to_close(context):
-        return EndReason.COMPLETED
+    if takes_up:
+        if context.recorder.log.latest.only_compacts:
+            return EndReason.COMPLETED
+        await _stop_if_it_was_stopped(context)
+        if _has_its_answer(context):
+            return EndReason.COMPLETED
+        context.stop.enforce_limit("restarts", context.recorder.log.latest.restarts)
+        context.budget.enforce()
+        await launch_gate()
     recorder, log = context.recorder, context.recorder.log
     rejections = itertools.count(1)
     while True:
@@ -41,24 +48,22 @@ async def run_rounds(context: ReplyContext, scheduler: Scheduler, *, takes_up: b
             return EndReason.INTERRUPTED
 
 
-async def _only_has_to_close(context: ReplyContext) -> bool:
-    """Whether the last worker had got its answer. If not, we check that the reply may go on."""
-    recorder, log = context.recorder, context.recorder.log
-    if log.latest.only_compacts:
-        return True
-    if log.latest.is_stopped:
+async def _stop_if_it_was_stopped(context: ReplyContext) -> None:
+    """The last worker may have died while it cleaned up after a user's Stop."""
+    if context.recorder.log.latest.is_stopped:
         context.stop.is_final = True
         context.stop.request()
         await launch_gate()
-    if not log.history.awaits_response() and not log.latest_calls:
-        recorder.text = answer_in(log.history.for_people[-1])
-        recorder.finish_reason = log.latest.finish_reason
-        if not context.steering and _accept_output(context):
-            return True
-    context.stop.enforce_limit("restarts", log.latest.restarts)
-    context.budget.enforce()
-    await launch_gate()
-    return False
+
+
+def _has_its_answer(context: ReplyContext) -> bool:
+    """Whether the last worker had got the final response, and had only to close."""
+    recorder, log = context.recorder, context.recorder.log
+    if log.history.awaits_response() or log.latest_calls:
+        return False
+    recorder.text = answer_in(log.history.for_people[-1])
+    recorder.finish_reason = log.latest.finish_reason
+    return not context.steering and _accept_output(context)
 
 
 async def _round_of_latest_calls(context: ReplyContext, takes_up: bool) -> Round:
