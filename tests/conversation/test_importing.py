@@ -7,6 +7,7 @@ from trio_agent.errors import UsageError
 from trio_agent.models import from_openai
 from trio_agent.testing import Turn
 
+from ..models.sdks import sdk_type
 from ..support import Rig, assert_can_go_on, statuses
 from .test_editing import assert_all_accept, eventful, ids, reloaded
 
@@ -113,8 +114,8 @@ async def test_nothing_is_lost():
 
 
 def test_the_sdks_own_objects_are_taken():
-    chat = pytest.importorskip("openai.types.chat")
-    assert from_openai([chat.ChatCompletionMessage(**calls("a"))]) == from_openai([calls("a")])
+    message = sdk_type("openai.types.chat.chat_completion_message", "ChatCompletionMessage")
+    assert from_openai([message(**calls("a"))]) == from_openai([calls("a")])
 
 
 @pytest.mark.parametrize(

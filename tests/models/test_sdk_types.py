@@ -15,15 +15,13 @@ import typing
 import pytest
 import trio
 import typing_extensions
-from anthropic.types.message_create_params import MessageCreateParamsStreaming
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from trio_agent import Agent, Attachment, Conversation, Tool
 from trio_agent.errors import InvalidOutput
 
 from .messages.test_server_tools import EXTRA, LIVE, WEB, cited
 from .responses import test_items
+from .sdks import sdk_type
 from .strict import (
     Strict,
     block,
@@ -40,9 +38,13 @@ from .support import HELLO
 from .test_history import FOUND, SEARCH, copy_of, events_of, reasoning, thinking
 
 TYPES = {
-    "openai": CompletionCreateParamsStreaming,
-    "anthropic": MessageCreateParamsStreaming,
-    "openai responses": ResponseCreateParamsStreaming,
+    "openai": sdk_type(
+        "openai.types.chat.completion_create_params", "CompletionCreateParamsStreaming"
+    ),
+    "anthropic": sdk_type("anthropic.types.message_create_params", "MessageCreateParamsStreaming"),
+    "openai responses": sdk_type(
+        "openai.types.responses.response_create_params", "ResponseCreateParamsStreaming"
+    ),
 }
 
 
