@@ -1,7 +1,21 @@
+import gc
 import os
 import signal
 
 import pytest
+import trustme
+
+
+def pytest_configure():
+    # Most objects of a run are freed when it ends. At the default of 700, the collector would look
+    # at them several times before that.
+    gc.set_threshold(10_000)
+
+
+def pytest_collection_finish():
+    """What has been imported by now stays to the end, so spare the collector the search of it."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -18,3 +32,16 @@ def no_provider_settings(monkeypatch):
     for name in list(os.environ):
         if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL", "_AUTH_TOKEN")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture
+def one_trusted_authority(authority, monkeypatch):
+    """Each new HTTP client loads the trusted certificates, and the usual 150 take a while."""
+    with authority.cert_pem.tempfile() as path:
+        monkeypatch.setenv("SSL_CERT_FILE", path)
+        yield

@@ -16,6 +16,8 @@ from .support import http_tools, run, until
 # isort: split
 from mcp.types.version import LATEST_MODERN_VERSION
 
+pytestmark = pytest.mark.usefixtures("one_trusted_authority")
+
 MODERN = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 

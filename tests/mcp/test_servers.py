@@ -20,6 +20,8 @@ from trio_agent.testing import ScriptedModel, Turn
 from ..support import Seen, call, statuses
 from .support import HERE, Notes, http_tools, is_alive, run, stdio_tools, until
 
+pytestmark = pytest.mark.usefixtures("one_trusted_authority")
+
 SERVER = [sys.executable, HERE / "server.py"]
 PNG = b"\x89PNG\r\n\x1a\n..."
 tags = map(str, itertools.count())

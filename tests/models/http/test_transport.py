@@ -11,7 +11,6 @@ import zlib
 import httpx
 import pytest
 import trio
-import trustme
 
 from trio_agent import Agent, Conversation, ModelError, Usage
 from trio_agent.errors import StreamTruncated, UsageError
@@ -22,17 +21,10 @@ from ...support import Seen
 from ..support import HEAD, HELLO, Exchange, Loopback, Mock, chunked, delta, pieces, sse
 
 
-@pytest.fixture(scope="module")
-def authority():
-    return trustme.CA()
-
-
 @pytest.fixture
-def tls(authority, monkeypatch, tmp_path):
+def tls(authority, one_trusted_authority):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     return context
 
 

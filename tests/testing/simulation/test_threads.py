@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import queue
 import sqlite3
@@ -44,7 +45,16 @@ def test_two_threads_lose_an_update(kind):
 GLOBAL_LOCK = threading.Lock()
 
 
-def test_locks_from_before_the_run_are_waited_for_and_then_put_back():
+@pytest.fixture
+def unfrozen():
+    """tests/conftest.py has frozen this module, which hides its lock from the search for them."""
+    gc.unfreeze()
+    yield
+    gc.collect()
+    gc.freeze()
+
+
+def test_locks_from_before_the_run_are_waited_for_and_then_put_back(unfrozen):
     class Account:
         shared = threading.Lock()
 
