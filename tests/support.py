@@ -42,18 +42,20 @@ class Rig:
 
     def __init__(self, *turns, tools=(), observers=(), **options):
         self.started, self.finished, self.seen = [], [], Seen()
-
-        async def work(context: ToolContext, seconds: float = 0) -> str:
-            self.started.append(context.call.id)
-            await context.progress(f"working on {context.call.id}")
-            await trio.sleep(seconds)
-            self.finished.append(context.call.id)
-            return f"result of {context.call.id}"
-
-        self.work = work
-        tools = [tool(work, name="write"), tool(work, name="read", concurrent=True), *tools]
+        tools = [self._write, self._read, *tools]
         self.model = ScriptedModel(turns)
         self.agent = Agent(self.model, tools=tools, observers=[self.seen, *observers], **options)
+
+    async def work(self, context: ToolContext, seconds: float = 0) -> str:
+        self.started.append(context.call.id)
+        await context.progress(f"working on {context.call.id}")
+        await trio.sleep(seconds)
+        self.finished.append(context.call.id)
+        return f"result of {context.call.id}"
+
+    # A sweep makes thousands of rigs. The signature of a method is read only once.
+    _write = tool(work, name="write")
+    _read = tool(work, name="read", concurrent=True)
 
     @property
     def usages(self):

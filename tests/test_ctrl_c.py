@@ -41,7 +41,12 @@ class Striker:
         self.step_counted = False
 
     def on_call(self, frame, event, _):
-        return self.on_line if frame.f_code.co_filename.startswith(TRACED) else None
+        if not frame.f_code.co_filename.startswith(TRACED):
+            return None
+        # No line of it would count. A coroutine comes here again whenever it is resumed.
+        if self.step_counted and trio.lowlevel.currently_ki_protected():
+            return None
+        return self.on_line
 
     def on_line(self, frame, event, _):
         if event == "line" and not self.struck and trio.lowlevel.in_trio_task():

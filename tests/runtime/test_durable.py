@@ -49,21 +49,20 @@ class World:
 
     def __init__(self, *turns, inner=(), **options):
         self.store, self.seen, self.effects, self.keys = MemoryStore(), Seen(), Counter(), {}
-
-        async def work(context: ToolContext, seconds: float = 1) -> str:
-            self.effects[context.call.id] += 1
-            assert self.keys.setdefault(context.call.id, context.key) == context.key
-            await trio.sleep(seconds)
-            return "done"
-
-        tools = [
-            tool(work, name="pay"),
-            tool(work, name="look", repeatable=True, concurrent=True),
-            tool(work, name="deploy", repeatable=True, permission="ask"),
-        ]
+        tools = [self._pay, self._look, self._deploy]
         tools.append(Agent(Script(*inner), tools=tools).as_tool(description=""))
         self.model = Script(*turns)
         self.agent = Agent(self.model, tools=tools, observers=[self.seen], **options)
+
+    async def _work(self, context: ToolContext, seconds: float = 1) -> str:
+        self.effects[context.call.id] += 1
+        assert self.keys.setdefault(context.call.id, context.key) == context.key
+        await trio.sleep(seconds)
+        return "done"
+
+    _pay = tool(_work, name="pay")
+    _look = tool(_work, name="look", repeatable=True, concurrent=True)
+    _deploy = tool(_work, name="deploy", repeatable=True, permission="ask")
 
     async def drain_at(self, seconds, prompt="hi", drain=0):
         async with Runner(drain=drain) as runner:

@@ -122,6 +122,7 @@ async def test_the_promises_hold(race, raises_in, stop):
     stored = await store.load("chat")
     assert (stored.messages, stored.usage) == (conversation.messages, reply.result.usage)
     assert (stored.usage.cost or 0) == requests
-    assert not any(word in stored.to_json() for word in ("secret", "forbidden", "unreviewed"))
+    document = stored.to_json()
+    assert not any(word in document for word in ("secret", "forbidden", "unreviewed"))
     assert "secret" not in "".join(event.text for event in seen.of(events.ToolProgress))
     await assert_can_go_on(stored)
