@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from pathlib import Path
 
 import nox
@@ -12,6 +13,11 @@ nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.download_python = "never"
 nox.options.error_on_missing_interpreters = False
 
+# Unless one is named, the sessions run side by side. One more than there are cores keeps those busy
+# while a test waits for a process.
+if not {"-s", "--session", "--sessions"} & set(sys.argv):
+    nox.options.parallel = (os.cpu_count() or 1) + 1
+
 # pyenv's shims run only the versions that are active, so offer nox the real directories as well.
 PYENV = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
 os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), *map(str, PYENV.glob("versions/*/bin"))])
@@ -20,7 +26,9 @@ PYPROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PYPROJECT)
 EXTRAS = PYPROJECT["project"].get("optional-dependencies", {})
 WITH_EXTRAS = f".[{','.join(EXTRAS)}]"
-IN_PARALLEL = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
+# Each worker imports and collects everything anew, which pays only if a session runs alone.
+ALONE = "--parallel-worker" not in sys.argv
+WORKERS = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile") if ALONE else ()
 
 MCP_SERVERS = [
     "@modelcontextprotocol/sdk@1.32.3",
@@ -56,7 +64,7 @@ def at_lower_bound(text: str) -> str:
     return text.replace(">=", "==", 1)
 
 
-@nox.session
+@nox.session(allow_parallel=True)
 def lint(session: nox.Session) -> None:
     """Check style, formatting and the direction of imports."""
     session.install(*group("lint"))
@@ -65,7 +73,7 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports", "--no-cache", "--no-logo")
 
 
-@nox.session
+@nox.session(allow_parallel=True)
 def types(session: nox.Session) -> None:
     """Check the annotations, and that the wheel offers them to its users."""
     session.install(WITH_EXTRAS, *group("types"))
@@ -73,30 +81,30 @@ def types(session: nox.Session) -> None:
     session.run("python", "-I", "-c", HAS_PY_TYPED, log=False)
 
 
-@nox.session(python=PYTHONS)
+@nox.session(python=PYTHONS, allow_parallel=True)
 def tests(session: nox.Session) -> None:
     """Test the installed package, with all extras."""
     session.install(WITH_EXTRAS, *group("test"))
-    run_pytest(session, *IN_PARALLEL, *session.posargs)
+    run_pytest(session, *WORKERS, *session.posargs)
 
 
-@nox.session
-def bare(session: nox.Session) -> None:
-    """Test the installed package without extras."""
-    session.install(".", *group("test"))
-    # These take long, and no extra has any part in them, so `tests` has tried the very same.
-    sweeps = ("tests/races", "tests/test_ctrl_c.py", "tests/testing/simulation")
-    run_pytest(session, *IN_PARALLEL, *(f"--ignore={path}" for path in sweeps), *session.posargs)
-
-
-@nox.session(python=PYTHONS[0])
+@nox.session(python=PYTHONS[0], allow_parallel=True)
 def oldest(session: nox.Session) -> None:
     """Test with each direct dependency at the lowest version that we allow."""
     dependencies = list(PYPROJECT["project"]["dependencies"])
     for extra in EXTRAS.values():
         dependencies += extra
     session.install(WITH_EXTRAS, *map(at_lower_bound, dependencies), *group("test"))
-    run_pytest(session, *IN_PARALLEL, *session.posargs)
+    run_pytest(session, *WORKERS, *session.posargs)
+
+
+@nox.session(allow_parallel=True)  # The shortest of the suites, so it comes last.
+def bare(session: nox.Session) -> None:
+    """Test the installed package without extras."""
+    session.install(".", *group("test"))
+    # These take long, and no extra has any part in them, so `tests` has tried the very same.
+    sweeps = ("tests/races", "tests/test_ctrl_c.py", "tests/testing/simulation")
+    run_pytest(session, *WORKERS, *(f"--ignore={path}" for path in sweeps), *session.posargs)
 
 
 @nox.session(default=False)
