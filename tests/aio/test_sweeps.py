@@ -22,7 +22,7 @@ async def native(context: ToolContext) -> str:
     trial.begin(id)
     try:
         await context.progress("working")
-        await turns(4)
+        await turns(3)
         trial.returned.add(id)
         return "done"
     finally:

@@ -1,6 +1,7 @@
 """`Job`: a trio task that asyncio has started, and waits for."""
 
 import asyncio
+import contextlib
 import contextvars
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
@@ -39,21 +40,24 @@ class Job(Generic[T]):
         Catching the function's errors would not be enough. It may return with a nursery open, as
         a reply's `__aenter__` does, and trio fails its task for that. So it gets a task of its own.
         """
+        with contextlib.suppress(BaseExceptionGroup):  # `_call` has noted the mistake already.
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._call, function, name=name)
+        if not self.ended.done():
+            self.ended.set_result(None)
+
+    async def _call(self, function: Callable[[], Awaitable[T]]) -> None:
         _is_in_job.set(True)
         try:
             with self._scope:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._call, function, name=name)
-        except BaseExceptionGroup as group:
-            if self.error is None:
-                self._outcome = outcome.Error(group.exceptions[0])
-        self.ended.set_result(None)
-
-    async def _call(self, function: Callable[[], Awaitable[T]]) -> None:
-        self._outcome = outcome.Value(await function())
-        if trio.lowlevel.current_task().child_nurseries:
+                self._outcome = outcome.Value(await function())
+        except BaseException as error:
+            self._outcome = outcome.Error(error)
+        if trio.lowlevel.current_task().child_nurseries:  # trio cancels their tasks when we return.
             mistake = UsageError("this call left a block of trio's open: use bridge.enter() for it")
             self._outcome = outcome.Error(mistake)
+        else:
+            self.ended.set_result(None)
 
     @property
     def is_stopping(self) -> bool:
