@@ -15,7 +15,8 @@ DEFAULT_GRACE = 5.0
 
 def is_stopped() -> bool:
     """Whether this task is cancelled, or is past a deadline that trio has yet to notice."""
-    return trio.current_effective_deadline() <= trio.current_time()
+    deadline = trio.current_effective_deadline()
+    return deadline < math.inf and deadline <= trio.current_time()
 
 
 async def launch_gate() -> None:

@@ -37,6 +37,8 @@ async def run_rounds(context: ReplyContext, scheduler: Scheduler, *, takes_up: b
             round = await asking.run()
             is_last = refuse_calls_if_cut(recorder) or not asking.response.has_calls
         await _run_calls(context, scheduler, round)
+        if context.stop.is_requested:  # The gate below would take two ticks to raise `Cancelled`.
+            return EndReason.INTERRUPTED
         await context.owner.wait_saved()
         await context.events.let_reader_catch_up()
         await launch_gate()

@@ -31,11 +31,15 @@ class Scheduler:
         self._task_ended = trio.lowlevel.ParkingLot()
 
     async def run(self, round: Round, calls: Sequence[TrackedCall]) -> bool:
-        """Take `calls` as far as they can go. Returns False if some have to wait for an answer."""
+        """Take `calls` as far as they can go. Returns whether all of them have finished.
+
+        They have not if some have to wait for an answer, or if the reply is stopped. A `Cancelled`
+        that reaches a batch stops the reply, and is not raised again from here.
+        """
         tools = {tool.name: tool for tool in round.tools}
         for batch in _batches(calls, tools):
             await self._run_batch(batch, tools, round.deps)
-            if any(call.state in WAITING for call in batch):
+            if self._context.stop.is_requested or any(call.state in WAITING for call in batch):
                 return False
         return True
 
@@ -69,7 +73,6 @@ class Scheduler:
         finally:
             while self._runners:  # Those that never got their turn.
                 self._runners.popitem()[1].release()
-        await launch_gate()
 
     def _is_ready(self, call: TrackedCall) -> bool:
         if call.state is CallState.SUSPENDED:

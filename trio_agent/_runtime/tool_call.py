@@ -241,9 +241,10 @@ class CallRunner:
 
     def is_left_open(self) -> bool:
         """Whether a stop that strikes now leaves the call for another worker to go on with."""
-        can_go_on = self._tool.repeatable or self._body.subagent is not None
+        if not self._tool.repeatable and self._body.subagent is None:
+            return False
         is_over = self.call.id in self.context.recorder.stopped_singly or self._timed_out_first()
-        return can_go_on and not is_over and self.context.stop.leaves_unfinished
+        return not is_over and self.context.stop.leaves_unfinished
 
     def _record_cut(self, failure: BaseException | None) -> None:
         if self._timed_out_first():
@@ -264,6 +265,8 @@ class CallRunner:
         self.context.recorder.finish_call(self.call, status, text, clip=False)
 
     def _timed_out_first(self) -> bool:
+        if self._tool.timeout is None:
+            return False
         # The grace was set to begin at the timeout. An earlier stop would have moved it earlier.
         return self._timeout_at <= trio.current_time() and self._grace.began == self._timeout_at
 
