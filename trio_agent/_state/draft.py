@@ -121,13 +121,15 @@ class Draft:
         for block in (
             [self._calls[chunk.index]] if isinstance(chunk, Call) else self._calls.values()
         ):
-            is_first = block.announced is None
-            if is_first and not (is_last or (block.id and block.name)):
-                continue
-            self._fix_id(block)
+            if is_first := block.announced is None:
+                if not (is_last or (block.id and block.name)):
+                    continue
+                self._fix_id(block)
             text = block.half_character + "".join(block.pieces[block.announced :])
             block.announced = len(block.pieces)
-            text, block.half_character = (clean(text), "") if is_last else _whole_characters(text)
+            if not text.isascii():
+                text = clean(text) if is_last else text  # No other half will come.
+                text, block.half_character = _whole_characters(text)
             if text or is_first:
                 yield block.id, block.name, text
 

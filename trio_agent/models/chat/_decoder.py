@@ -180,7 +180,8 @@ class ChatDecoder(Decoder):
             if is_new or call is None:
                 name = name or (call.name if call and not call_id else "")
                 call = _Call(len(self._calls))
-                self._write(self._tags.flush())
+                if held := self._tags.flush():
+                    self._write(held)
                 if not self._calls and self._has_text:
                     self._text_awaits_citations = True
                 self._calls.append(call)
