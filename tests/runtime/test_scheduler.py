@@ -372,3 +372,24 @@ async def test_an_exit_from_a_tool_closes_the_reply_and_gets_the_caller_out(kind
         async with rig.agent.reply("hi", conversation := Conversation()):
             await trio.sleep(9)
     assert (statuses(conversation), trio.current_time()) == (["interrupted", "cancelled"], 0)
+
+
+@pytest.mark.parametrize("calls", [1, 8])
+async def test_a_reply_ends_two_ticks_after_a_stop_of_its_tools(calls, autojump_clock):
+    class Ticks(trio.abc.Instrument):
+        count = 0
+
+        def before_io_wait(self, timeout):
+            self.count += 1
+
+    ticks, seen_at = Ticks(), {}
+    rig = Rig(
+        Turn(calls=[call(f"c{n}", "read", seconds=9) for n in range(calls)]),
+        observers=[lambda event: seen_at.update({type(event): ticks.count})],
+    )
+    async with rig.agent.reply("hi") as reply:
+        await trio.sleep(1)
+        trio.lowlevel.add_instrument(ticks)
+        reply.interrupt()
+    trio.lowlevel.remove_instrument(ticks)
+    assert (seen_at[events.ToolFinished], seen_at[events.ReplyEnded]) == (1, 2)
