@@ -52,6 +52,7 @@ class DatabaseBoard(Board):
         job = Job.alone(self._database.send_steering, conversation_id, line)
         await (await self._open_jobs()).submit(job).wait()
 
+    @trio.lowlevel.enable_ki_protection  # A Ctrl-C below a system task would end `trio.run`.
     async def poll_forever(self) -> None:
         for count in itertools.count():
             while not self.watchers:
