@@ -30,7 +30,7 @@ else:
     Deps = TypeVar("Deps")
 
 Output = TypeVar("Output")
-Prompt: TypeAlias = str | Sequence[str | Attachment] | Answers | Continue
+Prompt: TypeAlias = str | Sequence[str | Attachment] | Message | Answers | Continue
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -95,7 +95,7 @@ class Agent(Settings, Generic[Deps]):
 
         Args:
             prompt: Text, a list of text and `Attachment`s, `Answers` to resume a parked reply, or
-                `Continue()` to go on without a new message.
+                `Continue()` to go on without a new message. A user's `Message` keeps its `id`.
             conversation: The history to continue. By default a new one.
             deps: Anything the tools need, as `ToolContext.deps`.
             output: The type of `result.output`: any that a tool's parameter may have.
@@ -243,7 +243,14 @@ def _reply_id(opening: Opening, log: Log) -> str:
     return log.latest.id if takes_up(opening, log) else new_reply_id()
 
 
-def _user_message(prompt: str | Sequence[str | Attachment]) -> Message:
+def _user_message(prompt: str | Sequence[str | Attachment] | Message) -> Message:
+    if isinstance(prompt, Message):
+        if prompt.role != "user" or not isinstance(prompt.id, str) or not prompt.id.isprintable():
+            raise UsageError(
+                "a Message as a prompt needs the role 'user', and printable text as id"
+            )
+        items: list[Any] = [p.text if isinstance(p, TextPart) else p for p in prompt.parts]
+        return Message("user", _user_message(items).parts, id=prompt.id)
     parts: list[Part] = []
     for item in prompt if isinstance(prompt, list | tuple) else [prompt]:
         if isinstance(item, Attachment):

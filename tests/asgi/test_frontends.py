@@ -124,12 +124,35 @@ async def test_a_drained_reply_is_an_error_and_the_same_request_takes_it_up(
 @each_protocol
 async def test_a_client_may_send_only_its_newest_message(autojump_clock, protocol):
     rig, conversation = Rig(*[Turn(text="a", delay=5)] * 3), Conversation()
-    for message in (HI, ("u2", "user", "more"), ("u3", "user", "hi")):
+    for message in (HI, ("u2", "user", "hi"), ("u3", "user", "more")):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(ask, protocol, rig.agent, conversation, message)
             await trio.sleep(1)
             assert (await ask(protocol, rig.agent, conversation, message)).status == 200
-    assert said(conversation) == ["hi", "a", "more", "a", "hi", "a"]
+        assert (await ask(protocol, rig.agent, conversation, message)).status == 200
+    assert said(conversation) == ["hi", "a", "hi", "a", "more", "a"]
+
+
+async def test_an_edit_replaces_only_the_message_that_it_names(autojump_clock):
+    rig, conversation = Rig(*[Turn(text="a")] * 4), await MemoryStore().load("c")
+    await ask(AISDK, rig.agent, conversation, HI)
+    # This is also how useChat tries again after a 409.
+    await ask(AISDK, rig.agent, conversation, ("u2", "user", "more"), messageId="u2")
+    await ask(AISDK, rig.agent, conversation, ("u2", "user", "less"), messageId="u2")
+    assert said(conversation) == ["hi", "a", "less", "a"]
+
+
+async def test_a_prompt_keeps_an_id_that_is_free(autojump_clock):
+    agent, conversation = Rig(*[Turn(text="a")] * 2).agent, Conversation()
+    await agent.run("hi", conversation)
+    await agent.run(Message("user", (TextPart("more"),), id="mine"), conversation)
+    loaded = Conversation.from_json(conversation.to_json())
+    assert said(loaded.fork(before="mine")) == ["hi", "a"]
+    for taken in ("mine", conversation.messages[1].id):
+        with pytest.raises(UsageError, match="is taken"):
+            await agent.run(Message("user", (TextPart("x"),), id=taken), loaded)
+    with pytest.raises(UsageError, match="role 'user'"):
+        await agent.run(Message("assistant", (TextPart("x"),)), loaded)
 
 
 async def test_a_transport_may_send_a_message_in_place_of_the_list(autojump_clock):
@@ -372,7 +395,10 @@ def test_a_disconnect_or_a_shutdown_at_any_step(protocol, mode, caplog):
         rig, conversation, client = Rig(*[Turn(text="a b", delay=1)] * 2), Conversation(), Client()
         async with Runner(drain=9) as runner:
             if mode == "rejoining":
-                await runner.start(rig.agent.reply("hi", conversation))
+                (first := Client()).gone.set()
+                await first.get(
+                    protocol.response(rig.agent, conversation, protocol.body(HI), runner=runner)
+                )
             options = {"runner": None if mode == "alone" else runner}
             race.trigger(client.gone.set)
             with race.cancel_scope():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from trio_agent import Agent, Hook, ModelError, Runner, Tool, ToolContext, Usage, tool
+from trio_agent import Agent, Hook, Message, ModelError, Runner, Tool, ToolContext, Usage, tool
 from trio_agent.errors import RateLimited, Rejected
 from trio_agent.models import Finish, Text
 from trio_agent.stores import SQLiteStore
@@ -82,7 +82,7 @@ class WithReview(Agent):
     """A review keeps a response's text from followers, so only one play has it."""
 
     def reply(self, prompt, *args, **options):
-        hooks = [Polite()] * (isinstance(prompt, list) and str(prompt[0]).startswith("review"))
+        hooks = [Polite()] * (isinstance(prompt, Message) and prompt.text.startswith("review"))
         return Agent(self.model, tools=self.tools, hooks=hooks).reply(prompt, *args, **options)
 
 

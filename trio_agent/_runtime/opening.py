@@ -8,7 +8,7 @@ from .._data.answers import Answers, Approve, Continue
 from .._data.messages import EndReason, Message
 from .._state import subagents, unfinished
 from .._state.answering import check_answers, edited_arguments
-from .._state.editing import check_can_continue, check_cut
+from .._state.editing import check_can_continue, check_cut, check_id_is_free
 from .._state.log import Log
 from .._state.recorder import Recorder, Redact
 from ..errors import ConversationBusy, InvalidAnswers, ToolError
@@ -47,6 +47,8 @@ def check_opening(opening: Opening, reply_id: str, log: Log, settings: Settings)
             if opening.replacing is None:
                 _check_id(reply_id, log, unfinished_reply_id(log))
             check_can_continue(log, opening.replacing)
+        elif opening.prompt.id:
+            check_id_is_free(log, opening.prompt.id)
     elif opening is Reopen.TO_COMPACT:
         _check_id(reply_id, log, log.current_reply_id)
 

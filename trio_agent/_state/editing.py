@@ -32,6 +32,13 @@ def check_cut(log: Log, message_id: str) -> None:
         )
 
 
+def check_id_is_free(log: Log, message_id: str) -> None:
+    """Records name a message by its id, so not even one that was replaced gives its id up."""
+    given = (record.message.id for record in log.records if isinstance(record, Said))
+    if message_id in given or message_id.partition("-")[0] in log.reply_ids:
+        raise UsageError(f"the id {message_id!r:.99} is taken in this conversation")
+
+
 def check_can_continue(log: Log, replacing: str | None) -> None:
     """Raise unless the model has something to answer, once `replacing` is gone."""
     if replacing is not None:
@@ -75,8 +82,9 @@ def copy_of(log: Log, before: str | None) -> Log:
 
 
 def _is_prompt(record: Record | None, reply_id: str, message_id: str | None) -> bool:
-    is_from_user = isinstance(record, Said) and record.message.role == "user"
-    return is_from_user and message_id == id_of_message(reply_id, "user", 1)
+    if not isinstance(record, Said) or record.message.role != "user":
+        return False
+    return message_id == (record.message.id or id_of_message(reply_id, "user", 1))
 
 
 def log_from(messages: Iterable[Message]) -> Log:

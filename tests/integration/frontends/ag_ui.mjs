@@ -12,7 +12,8 @@ class Tab extends library.HttpAgent {
 
   say(content, options) {
     this.prompt = typeof content === "string" ? `${content} ${newId()}` : content;
-    this.addMessage({ id: newId(), role: "user", content: this.prompt });
+    this.sent = { id: newId(), role: "user", content: this.prompt };
+    this.addMessage({ ...this.sent });
     return this.runAgent(options);
   }
 
@@ -185,7 +186,8 @@ test("a file, and a request that is sent twice", async () => {
   const image = { type: "image", source: { type: "data", value: PNG, mimeType: "image/png" } };
   twin.threadId = tab.threadId;
   await tab.say([{ type: "text", text: newId() }, image]);
-  await twin.say(tab.prompt);
+  twin.addMessage(tab.sent);
+  await twin.runAgent();
   await twin.check("Answer 1 after 1 prompts, 1 files.");
   assert.deepEqual(twin.of("user"), [tab.prompt]);
 });

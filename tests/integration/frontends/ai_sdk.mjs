@@ -231,7 +231,7 @@ test("a file, a request that is sent twice, and the same words twice", async () 
   const file = { type: "file", mediaType: "image/png", filename: "a.png", url: `data:image/png;base64,${PNG}` };
   await tab.say("hello", { files: [file] });
   const twin = new Tab(tab.id);
-  await twin.sendMessage({ text: tab.prompt, files: [file] });
+  await twin.sendMessage(tab.messages[0]);
   await twin.check("Answer 1 after 1 prompts, 1 files.");
   await twin.sendMessage({ text: tab.prompt, files: [file] });
   await twin.check("Answer 1 after 1 prompts, 1 files.", "Answer 2 after 2 prompts, 2 files.");

@@ -8,7 +8,7 @@ history, and our id for the message that it has just sent.
 from collections.abc import Iterator
 from typing import Any
 
-from ... import Conversation, EndReason, PendingKind, Usage, events
+from ... import EndReason, PendingKind, Usage, events
 from . import ag_ui_messages
 from .ag_ui_messages import id_of, owner_of, result_of
 from .reading import Wish, field
@@ -30,8 +30,8 @@ _MESSAGES = {"text": "TEXT_MESSAGE", "reasoning": "REASONING_MESSAGE"}
 class AGUI(Translation):
     """Owns what the run has opened and has yet to close: messages, calls and sub-agents."""
 
-    def __init__(self, transcript: Transcript, conversation: Conversation) -> None:
-        super().__init__(transcript, conversation)
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__(transcript)
         self._run: Json = {}
         self._instructions: list[Json] = []
         self._reasoning: Json = {}  # The id and owner of the last reasoning that the client has.

@@ -6,7 +6,7 @@ from typing import Any
 
 from ... import Approve, Attachment, Deny, Message, Provide, TextPart, ToolStatus
 from ...errors import UsageError
-from .reading import Seen, Wish, attachment, attachment_at, field, text_in, user_message
+from .reading import Wish, attachment, attachment_at, field, user_message
 from .transcript import Call, Kind, Step, Thread, Transcript
 from .translation import Json
 
@@ -17,12 +17,11 @@ _INLINE_BYTES = 3 * 2**20
 def read(body: object, transcript: Transcript) -> Wish:
     """Of a `RunAgentInput`, we take neither the tools, the context nor the state."""
     messages = [m for m in field(body, "messages", list, "the request") if _is_said(m)]
-    seen = [Seen(m["id"], m["role"], text_in(m.get("content"))) for m in messages]
-    said = list(_user_messages(transcript))
+    said = [message for _, message in transcript.user_messages()]
     files = dict(pair for message in said for pair in _files_of(message))
     prompt = None
-    if seen and seen[-1].role == "user":
-        prompt = user_message(seen.pop().id, _content(messages[-1], files))
+    if messages and messages[-1]["role"] == "user":
+        prompt = user_message(messages[-1]["id"], _content(messages[-1], files))
 
     resume = field(body, "resume", list, "the request", [])
     approvals = dict(map(_approval, resume))
@@ -35,7 +34,7 @@ def read(body: object, transcript: Transcript) -> Wish:
     is_ours = prompt is not None and any(message.id == prompt.id for message in said)
     goes_back = is_ours and all(entry["status"] == "cancelled" for entry in resume)
     return Wish(
-        before=seen,
+        only_looks=not messages,
         prompt=prompt,
         edits=goes_back,
         regenerates=goes_back,
@@ -69,10 +68,10 @@ def _approval(entry: Any) -> tuple[str, Approve | Deny]:
 
 
 def _output(message: Json, files: dict[str, Attachment]) -> Provide:
-    if error := field(message, "error", str, "a tool message", ""):
-        return Provide(f"{text_in(message.get('content'))}\n{error}".lstrip(), error=True)
-    parts = _content(message, files)
+    parts = _content(message, files) if message.get("content") is not None else []
     texts = [part for part in parts if isinstance(part, str)]
+    if error := field(message, "error", str, "a tool message", ""):
+        return Provide("\n".join([*texts, error]).lstrip(), error=True)
     return Provide("\n".join(texts) if len(texts) == len(parts) else parts)
 
 
@@ -98,7 +97,7 @@ def _part(part: Any, files: dict[str, Attachment]) -> str | Attachment:
 
 def snapshot(transcript: Transcript) -> list[Json]:
     inline, room = set(), _INLINE_BYTES
-    for message in reversed([*_user_messages(transcript)]):
+    for _, message in reversed([*transcript.user_messages()]):
         for handle, file in _files_of(message):
             if len(file.data) <= room:
                 inline.add(handle)
@@ -170,11 +169,6 @@ def _content_of(message: Message, inline: set[str]) -> str | list[Json]:
             about = {"metadata": {"filename": part.name}} if part.name else {}
             content.append({"type": kind, "source": source, **about})
     return content
-
-
-def _user_messages(transcript: Transcript) -> Iterator[Message]:
-    for turn in transcript.turns:
-        yield from (item for item in (turn.prompt, *turn.items) if isinstance(item, Message))
 
 
 def _files_of(message: Message) -> Iterator[tuple[str, Attachment]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ... import Conversation, Message, Provide, events
+from ... import Message, Provide, events
 from . import ai_sdk_messages
 from .ai_sdk_messages import helper_part, is_shown, metadata, steering_part, tool_part
 from .reading import Wish
@@ -22,8 +22,8 @@ class AISDK(Translation):
 
     headers: Mapping[bytes, bytes] = {b"x-vercel-ai-ui-message-stream": b"v1"}
 
-    def __init__(self, transcript: Transcript, conversation: Conversation, version: int) -> None:
-        super().__init__(transcript, conversation)
+    def __init__(self, transcript: Transcript, version: int) -> None:
+        super().__init__(transcript)
         self.is_continuing = False
         self._version = version
         self._has_step = False

@@ -14,7 +14,7 @@ from typing import Any
 
 from ... import Approve, Attachment, Deny, Message, PendingKind, Provide, TextPart, ToolStatus
 from ...errors import UsageError
-from .reading import Seen, Wish, attachment_at, field, text_in, user_message
+from .reading import Wish, attachment_at, field, user_message
 from .transcript import Call, Step, Thread, Transcript
 from .translation import Json, failure_of, finish_of
 
@@ -28,7 +28,6 @@ def read(body: Any, transcript: Transcript) -> tuple[Wish, Json | None]:
     if trigger not in (_SUBMIT, _REGENERATE):
         raise UsageError(f"the request needs 'trigger' to be {_SUBMIT!r} or {_REGENERATE!r}")
     messages = _messages_in(body)
-    seen = [Seen(m["id"], m["role"], text_in(m["parts"])) for m in messages]
     responses = [m for m in messages if m["role"] == "assistant"]
     last = next((m for m in responses if m["id"] == named), messages[-1])
 
@@ -36,16 +35,15 @@ def read(body: Any, transcript: Transcript) -> tuple[Wish, Json | None]:
         approvals, outputs = _answers(last["parts"])
         # Unless a late answer is an error, `sendAutomaticallyWhen` sends it again without end.
         is_late = bool(approvals or outputs) or last["id"] != transcript.turns[-1].id
-        return Wish(before=seen, approvals=approvals, outputs=outputs, needs_pending=is_late), last
+        return Wish(approvals=approvals, outputs=outputs, needs_pending=is_late), last
 
     # Without `sendAutomaticallyWhen`, answers come only with the user's next message. That gives up
     # what is pending, so only a result or a denial is still of use.
     approvals, outputs = _answers(responses[-1]["parts"] if responses else [])
     is_ours = any(turn.prompt and turn.prompt.id == last["id"] for turn in transcript.turns)
     wish = Wish(
-        before=seen[:-1],
         prompt=user_message(last["id"], [*_content(last["parts"])]),
-        edits=is_ours or (trigger == _SUBMIT and named == last["id"]),
+        edits=is_ours or named == last["id"] or trigger == _REGENERATE,
         regenerates=trigger == _REGENERATE,
         approvals={id: answer for id, answer in approvals.items() if isinstance(answer, Deny)},
         outputs=outputs,

@@ -1,13 +1,17 @@
 """What to do about a request, given what is stored.
 
-A client makes up the id of each user message, and the conversation does not keep that id. So we
-find the message by its place: after the last message that the client has under an id of ours.
-
-Nothing is ever removed on a guess. A tab that is out of date sends a short history too, so only a
-request that says so, or that has our id on the message, is an edit.
+A client makes up the id of each user message, and keeps it through an edit. We store each version
+under an id of our own, which begins with a digest of the client's. So we know a message again by
+either id, whatever else the client sends. And a client that has our id has seen that very version,
+which tells a regeneration from a request that was sent twice.
 """
 
+import hashlib
+import re
+import secrets
 from typing import NamedTuple, TypeAlias
+
+import attrs
 
 from ... import Answers, Approve, Continue, Deny, EndReason, Message, PendingKind, Provide
 from ...errors import InvalidAnswers, UsageError
@@ -38,15 +42,14 @@ def plan(wish: Wish, transcript: Transcript) -> Plan:
             replacing = stored.id if stored and wish.edits else None
             return _for_new_message(wish.prompt, last, replacing, answers)
         if _is_to_be_asked_again(wish, turn, last):
-            return Plan(wish.prompt, last, stored.id)
+            return Plan(_new_version(wish.prompt), last, stored.id)
         if turn is not last:
             return Plan(None, turn)
     if answers:
         return Plan(Answers(answers), last)
     if wish.needs_pending:
         raise InvalidAnswers("nothing waits for these answers")
-    ended, only_looks = last.ended, not wish.before and wish.prompt is None
-    if ended is None or ended.pending or only_looks:
+    if (ended := last.ended) is None or ended.pending or wish.only_looks:
         return Plan(None, last)
     is_retry = ended.reason is EndReason.FAILED and wish.prompt is None
     return Plan(Continue() if ended.unfinished or is_retry else None, last)
@@ -62,7 +65,7 @@ def _for_new_message(
             " Send the approval first, and then the message"
         )
     has_news = any(answer != Deny() for answer in answers.values())  # For the model.
-    return Plan(prompt, last, replacing, Answers(answers) if has_news else None)
+    return Plan(_new_version(prompt), last, replacing, Answers(answers) if has_news else None)
 
 
 def _is_to_be_asked_again(wish: Wish, turn: Thread, last: Thread) -> bool:
@@ -91,43 +94,21 @@ def _fitting_answers(wish: Wish, turn: Thread) -> dict[str, Answer]:
 
 def _find(prompt: Message, wish: Wish, transcript: Transcript) -> tuple[Thread, Message | None]:
     """The stored user message that the client's `prompt` stands for, if any, and its turn."""
-    last = transcript.turns[-1]
-    turn, stored = _place_of(prompt, wish, transcript)
-    if stored is not None and stored.id == prompt.id:
-        return turn, stored
-    # A message that comes alone may be the first of the conversation. But some clients send only
-    # their newest, and then its place says nothing: "Go on" may well be said twice.
-    is_alone = not wish.before
-    if last.prompt == prompt and (is_alone or stored != prompt):
-        is_open = last.ended is None or last.ended.unfinished
-        if wish.approvals or wish.regenerates or (is_alone and is_open):
-            return last, last.prompt
-    if is_alone and turn is not last and not (wish.edits or wish.regenerates):
-        return last, None
-    return turn, stored
+    stem, last = _stem(prompt.id), transcript.turns[-1]
+    for turn, stored in reversed([*transcript.user_messages()]):
+        if _stem(stored.id) == stem:
+            return turn, stored
+    # A client that makes up new ids for each request can still answer, or regenerate, the last.
+    is_about_last = last.prompt == prompt and (wish.approvals or wish.regenerates)
+    return last, last.prompt if is_about_last else None
 
 
-def _place_of(prompt: Message, wish: Wish, transcript: Transcript) -> tuple[Thread, Message | None]:
-    """The stored user message that stands where the client has `prompt`, if any, and its turn."""
-    said: list[tuple[Thread, Message]] = []
-    said_by: dict[str, int] = {}  # For each id of ours, how many user messages there are up to it.
-    for turn in transcript.turns:
-        for item in filter(None, [turn.prompt, *turn.items]):
-            if isinstance(item, Message):
-                said.append((turn, item))
-                if item.id == prompt.id:
-                    return said[-1]
-            said_by[item.id] = len(said)
-        said_by[turn.id] = len(said)
+def _stem(message_id: str) -> str:
+    """What the client's id for a message has in common with ours for each of its versions."""
+    if ours := re.fullmatch(r"([0-9a-f]{24})-v[0-9a-f]{8}", message_id):
+        return ours[1]
+    return hashlib.sha256(message_id.encode(errors="surrogatepass")).hexdigest()[:24]
 
-    at, is_astray, has_strayed = 0, False, False
-    for seen in wish.before:
-        if seen.id in said_by:
-            at, is_astray, has_strayed = said_by[seen.id], False, False
-        elif seen.role == "user":
-            # One that does not match never reached us, unless the client has an answer to it.
-            is_astray = at == len(said) or said[at][1].text.strip() != seen.text.strip()
-            at += not is_astray
-        elif seen.role == "assistant":
-            has_strayed |= is_astray
-    return (transcript.turns[-1], None) if has_strayed or at == len(said) else said[at]
+
+def _new_version(prompt: Message) -> Message:
+    return attrs.evolve(prompt, id=f"{_stem(prompt.id)}-v{secrets.token_hex(4)}")

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import attrs
 
@@ -14,29 +14,21 @@ T = TypeVar("T")
 _NAMES = {str: "a string", bool: "true or false", list: "a list", dict: "an object"}
 
 
-class Seen(NamedTuple):
-    """A message that the client says it has. We use these only to tell where its prompt belongs."""
-
-    id: str
-    role: str
-    text: str
-
-
 @attrs.frozen(kw_only=True)
 class Wish:
     """All that we take from a request.
 
     Attributes:
-        before: The client's messages, without the prompt.
+        only_looks: Whether it has no messages, and so is never to start a reply.
         prompt: Its last message if that is the user's, under the client's id.
-        edits: Whether the prompt is meant to replace the stored one in its place, if they differ.
+        edits: Whether the prompt is meant to replace the stored one of its id, if they differ.
         regenerates: Whether the prompt is to be answered anew, if they are the same.
         approvals: By `Pending.id`.
         outputs: The results of tools that the browser ran, by `Call.id`.
         needs_pending: Whether the request is to be refused if none of its answers is awaited.
     """
 
-    before: Sequence[Seen]
+    only_looks: bool = False
     prompt: Message | None = None
     edits: bool = False
     regenerates: bool = False
@@ -79,11 +71,3 @@ def attachment_at(url: str, media_type: str, name: str) -> Attachment:
     if not (head.startswith("data:") and head.endswith(";base64")):
         raise UsageError("a file has to be sent as base64 data: the server fetches no URL")
     return attachment(encoded, media_type or head[5:-7], name)
-
-
-def text_in(parts: Any) -> str:
-    """The text of a message that we only compare, and so need not check."""
-    if not isinstance(parts, list):
-        return parts if isinstance(parts, str) else ""
-    texts = (p.get("text") for p in parts if isinstance(p, dict) and p.get("type") == "text")
-    return "".join(text for text in texts if isinstance(text, str))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ... import Agent, Answers, Attachment, Conversation, Message, Runner, TextPart
+from ... import Agent, Answers, Conversation, Runner
 from ...errors import ConversationBusy, UsageError
 from .._base import EventStream, Scope
 from .._following import Follower, checked_conversation, relay
@@ -59,9 +59,8 @@ class _FrontEndResponse(EventStream):
                 chosen = await self._decide(stream)  # The client is to be shown their results.
             if chosen is None or chosen.prompt is None:
                 return
-            prompt = _parts(chosen.prompt) if isinstance(chosen.prompt, Message) else chosen.prompt
             options = {"deps": self._deps, "replacing": chosen.replacing}
-            reply = self._agent.reply(prompt, self._conversation, **options)
+            reply = self._agent.reply(chosen.prompt, self._conversation, **options)
         except Exception as error:
             await stream.refuse(error)
         else:
@@ -107,7 +106,7 @@ class AGUIResponse(_FrontEndResponse):
     """
 
     def _translation(self, transcript: Transcript) -> Translation:
-        return AGUI(transcript, self._conversation)
+        return AGUI(transcript)
 
 
 class AISDKResponse(_FrontEndResponse):
@@ -145,7 +144,7 @@ class AISDKResponse(_FrontEndResponse):
         self._version = version
 
     def _translation(self, transcript: Transcript) -> Translation:
-        return AISDK(transcript, self._conversation, self._version)
+        return AISDK(transcript, self._version)
 
     def _plan(self, translation: AISDK) -> Plan | None:
         is_running = translation.turn.ended is None
@@ -172,8 +171,3 @@ async def _catch_up(follower: Follower, hide: frozenset[Detail]) -> Transcript:
         if event := shown(await anext(follower), hide):
             transcript.add(event)
     return transcript
-
-
-def _parts(message: Message) -> list[str | Attachment]:
-    parts = (part for part in message.parts if isinstance(part, TextPart | Attachment))
-    return [part.text if isinstance(part, TextPart) else part for part in parts]

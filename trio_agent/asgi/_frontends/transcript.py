@@ -110,6 +110,11 @@ class Transcript:
         # has, the last turn gets this end back.
         self._ended_before: events.ReplyEnded | None = None
 
+    def user_messages(self) -> Iterator[tuple[Thread, Message]]:
+        """The prompts and the messages that have steered a reply, each with its turn."""
+        for turn in self.turns:
+            yield from ((turn, m) for m in (turn.prompt, *turn.items) if isinstance(m, Message))
+
     def add(self, event: events.Event) -> Change | None:
         """Returns None if the event is about a call that has left the conversation."""
         self.reply_id = event.reply_id

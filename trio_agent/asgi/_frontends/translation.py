@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-from ... import Conversation, EndReason, Message, ReplyResult, events
+from ... import EndReason, Message, ReplyResult, events
 from .._stream import Format
 from .._wire import data, error_code
 from .planning import Plan
@@ -25,9 +25,8 @@ class Translation(Format):
         turn: The turn that the stream is about.
     """
 
-    def __init__(self, transcript: Transcript, conversation: Conversation) -> None:
+    def __init__(self, transcript: Transcript) -> None:
         self.transcript = transcript
-        self.conversation = conversation
         self.turn: Thread = transcript.turns[-1]
         self._plan: Plan | None = None
 
@@ -74,13 +73,11 @@ class Translation(Format):
         return _encode(self.closing(ended))
 
     def _for_followers_only(self, plan: Plan, reply_id: str) -> Iterator[events.Event]:
-        """A reply's reader is not told of its prompt, which has its id by the first event."""
+        """A reply's reader is not told of its own prompt, or of what that replaces."""
         if plan.replacing is not None:
             yield events.Rewound(plan.replacing, reply_id=reply_id)
         if isinstance(plan.prompt, Message):
-            latest = [m for m in reversed(self.conversation.messages) if m.role == "user"]
-            said = next((m for m in latest if m == plan.prompt), latest[0])  # Past any steering.
-            yield events.Prompted(said, reply_id=reply_id)
+            yield events.Prompted(plan.prompt, reply_id=reply_id)
 
 
 def failure_of(ended: events.ReplyEnded | None) -> tuple[str, str] | None:
