@@ -6,11 +6,18 @@
 """
 
 import math
+from collections.abc import Callable
+from contextvars import ContextVar
 from types import TracebackType
 
 import trio
 
 DEFAULT_GRACE = 5.0
+
+# Set by `trio_agent.aio`: tells whether a stop may be on its way from asyncio.
+stop_may_follow: ContextVar[Callable[[], bool]] = ContextVar(
+    "stop_may_follow", default=lambda: False
+)
 
 
 def is_stopped() -> bool:
@@ -25,7 +32,11 @@ async def launch_gate() -> None:
     trio runs a task spawned into a cancelled nursery up to its first checkpoint, and a task that
     was woken before a cancel runs after it. So this has to stand in the same task step as the
     first line of what it guards, after everything that waits.
+
+    Under asyncio it may not be known yet whether a stop is coming. Then this waits until it is.
     """
+    while stop_may_follow.get()():  # noqa: ASYNC110  # asyncio has no event for `uncancel`.
+        await trio.sleep(0.001)
     while is_stopped():
         await trio.lowlevel.checkpoint()
 

@@ -98,9 +98,12 @@ async def relaying(bridge, trial):
                 await asyncio.gather(turns(1))
 
 
-async def waiting(bridge, trial):
+async def with_slow_cleanup(bridge, trial):
     async with bridge.enter(trial.reply()) as reply:
-        await bridge.run(reply.wait)
+        try:
+            await bridge.run(reply.wait)
+        finally:
+            await turns(30)
 
 
 async def with_its_own_bridge(_, trial):
@@ -196,7 +199,7 @@ async def attempt(bridge, shape, how, step):
         (reading, by_task_group),
         (with_its_own_bridge, by_repeated_cancels),
         (relaying, by_cancel),
-        (waiting, by_cancel),
+        (with_slow_cleanup, by_cancel),
     ],
 )
 @bridged
@@ -207,7 +210,8 @@ async def test_a_stop_at_every_turn(bridge, shape, how, loop_name):
         if (trial := await attempt(bridge, shape, how, step)) is None:
             break
         found.update(statuses(trial.conversation))
-    assert found == {"ok", "interrupted", "cancelled"}
+    assert found >= {"ok", "cancelled"}
+    assert "interrupted" in found or shape is with_slow_cleanup  # There the tools have time to end.
     await cancel(spinner)
 
 
@@ -233,18 +237,49 @@ async def test_a_reader_stops_the_reply_at_each_event(bridge, leave):
     assert step > 15
 
 
+@pytest.mark.parametrize("shape", [running, reading])
 @bridged
-async def test_a_tool_whose_first_line_cancels_keeps_its_sibling_from_starting(bridge, loop_name):
+async def test_a_tool_whose_first_line_cancels_keeps_its_sibling_from_starting(bridge, shape):
     class Cancelling(Trial):
         def begin(self, id):
             super().begin(id)
             self.is_stopped = task.cancel()
 
-    task = asyncio.create_task(running(bridge, trial := Cancelling()))
+    task = asyncio.create_task(shape(bridge, trial := Cancelling()))
     await asyncio.wait([task])
     trial.check()
     assert task.cancelled()
     assert len(trial.started) == 1
+
+
+@bridged
+async def test_an_observer_that_cancels_keeps_the_request_from_starting(bridge):
+    def observe(event):
+        if isinstance(event, events.RequestStarted):
+            trial.is_stopped = task.cancel()
+
+    trial = Trial()
+    trial.agent = Agent(trial, observers=[trial.seen, observe])
+    await asyncio.wait([task := asyncio.create_task(reading(bridge, trial))])
+    assert task.cancelled()
+    assert trial.model.requests == []
+
+
+@pytest.mark.parametrize("withdraws", [True, False])
+@bridged
+async def test_a_reply_goes_on_after_a_cancellation_that_was_caught(bridge, withdraws, monkeypatch):
+    async def persist():
+        async with bridge.enter(Trial().reply()) as reply:
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await turns(1)
+            await turns(30)
+            if withdraws:
+                task.uncancel()
+            return await bridge.run(reply.wait)
+
+    monkeypatch.setattr("trio_agent.aio._guest._PATIENCE", 1000 if withdraws else 0.001)
+    assert (await (task := asyncio.create_task(persist()))).reason == "completed"
 
 
 @bridged

@@ -8,8 +8,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from .. import Reply
-from .._entry import _ProtectedBlock
+from .._cancel import stop_may_follow
 from .._logging import logger
 from ..errors import UsageError
 from ._calling import wait_in_trio
@@ -33,6 +32,7 @@ class Block(Generic[T]):
         self._block = block
         self._job: Job[None] | None = None
         self._left = trio.Event()
+        self._is_job_inside = True
         self._error: BaseException | None = None  # What the body has raised.
 
     async def __aenter__(self) -> T:
@@ -62,10 +62,6 @@ class Block(Generic[T]):
         self._watch.end()
         self._error = error
         self._left.set()
-        # Leaving `agent.reply()` stops the reply, but the job leaves only in trio's next tick, in
-        # which a tool might start first. A block of the user's own may mean its reply to go on.
-        if isinstance(self._value, Reply) and isinstance(self._block, _ProtectedBlock):
-            self._value.interrupt()
         await job.wait()
         if job.error is None:
             return error is not None and self._error is None
@@ -81,16 +77,22 @@ class Block(Generic[T]):
         job.report_hidden_error()
 
     async def _stay_inside(self) -> None:
+        stop_may_follow.set(self._stop_may_follow)
         async with self._block as self._value:
             self._entered.set()
             try:
                 await self._left.wait()
             finally:
                 await self._let_users_close()
+                self._is_job_inside = False
             await trio.lowlevel.checkpoint_if_cancelled()
             if self._error is not None:
                 raise self._error
         self._error = None  # If there was one, the block has suppressed it.
+
+    def _stop_may_follow(self) -> bool:
+        """Leaving a reply's block stops it, but the job leaves a tick later than asyncio does."""
+        return self._is_job_inside and (self._left.is_set() or self._watch.is_in_doubt())
 
     async def _let_users_close(self) -> None:
         """Keep a store or a model open for the replies that are being stopped.
@@ -113,4 +115,5 @@ class Block(Generic[T]):
         if self._entered.is_set() and not self._left.is_set() and self._job.error is not None:
             # Leaving the block will raise this, but a server may stay inside it for days.
             logger.error("A block failed while it was open", exc_info=self._job.error)
+        self._is_job_inside = False
         self._entered.set()

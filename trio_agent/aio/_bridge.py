@@ -1,15 +1,13 @@
 """`Bridge`."""
 
-import asyncio
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
-from .. import Reply
 from ..errors import UsageError
 from ._blocks import Block
-from ._jobs import Job, Jobs
+from ._jobs import Jobs
 from ._reading import Reader
 from ._responses import response_class
 
@@ -56,10 +54,7 @@ class Bridge:
             return await awaitable
 
         job = self._jobs.start(call, function)
-        if getattr(function, "__func__", None) is Reply.wait:
-            await _wait_without_closing(job)
-        else:
-            await job.wait()
+        await job.wait()
         return job.result()
 
     def enter(self, block: AbstractAsyncContextManager[T], /) -> AbstractAsyncContextManager[T]:
@@ -95,20 +90,6 @@ class Bridge:
         if not callable(response) or isinstance(response, AbstractAsyncContextManager):
             _refuse("respond() takes a response, such as ReplyResponse(agent.reply(...))", response)
         return response_class()(self._jobs, response)
-
-
-async def _wait_without_closing(job: Job[Any]) -> None:
-    """Wait for a job of `Reply.wait`, and let a cancellation through at once.
-
-    Cancelling that job does not stop the reply: leaving the reply's block does. If we first waited
-    for the job to end, trio would have to run, and the reply could start a tool meanwhile.
-    """
-    try:
-        await asyncio.shield(job.ended)
-    except asyncio.CancelledError:
-        job.stop()
-        job.ended.add_done_callback(lambda _: job.report_hidden_error())
-        raise
 
 
 def _refuse(expected: str, given: object) -> NoReturn:

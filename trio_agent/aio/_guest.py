@@ -2,11 +2,13 @@
 
 `task.cancel()` takes effect only at a later turn of the loop, when the task next runs. A tick of
 trio's may come first, and start a tool. A task that waits for trio awaits a `Closing`, which stops
-trio's work at once. A task that waits for something else has a `Watch`, which delays the tick.
+trio's work at once. A task that waits for something else has a `Watch`, which holds trio back.
 """
 
 import asyncio
+import math
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +22,8 @@ from ._stepping import check_private_names
 # How many turns of the loop a cancellation gets, to travel through `gather`, `wait_for` and the
 # like, before trio goes on.
 HEAD_START = 8
+
+_PATIENCE = 5.0  # Seconds after which a task is taken to have swallowed its cancellation.
 
 
 class Closing(asyncio.Future[None]):
@@ -54,11 +58,12 @@ class Watch:
     """Watches the current task, which is inside a block of ours, until `end`. Owns its head start.
 
     When the task is cancelled, we cannot simply stop the block's work, because the cause may be an
-    `asyncio.timeout` inside the block. So trio stands still for a few turns, in which the task
-    either leaves the block or has its cancellation withdrawn.
+    `asyncio.timeout` inside the block. So we wait until the task either leaves the block or has its
+    cancellation withdrawn. All of trio stands still for a few turns. A reply that the task has
+    entered waits longer, at its launch gates.
     """
 
-    __slots__ = ("_guest", "_requests", "_task", "_turns")
+    __slots__ = ("_deadline", "_guest", "_requests", "_task", "_turns")
 
     def __init__(self, guest: "Guest") -> None:
         task = asyncio.current_task()
@@ -67,6 +72,7 @@ class Watch:
         self._task = task
         self._requests = task.cancelling()
         self._turns = HEAD_START
+        self._deadline = math.inf
         guest.watches.add(self)
 
     def end(self) -> None:
@@ -75,10 +81,19 @@ class Watch:
     def takes_turn(self) -> bool:
         """Whether trio has to leave this turn of the loop to the task."""
         if (requests := self._task.cancelling()) <= self._requests:
-            self._requests, self._turns = requests, HEAD_START
+            self._requests, self._turns, self._deadline = requests, HEAD_START, math.inf
             return False
         self._turns -= 1
         return self._turns >= 0
+
+    def is_in_doubt(self) -> bool:
+        """Whether the task is being cancelled, and may yet leave the block."""
+        if self._task.cancelling() <= self._requests or self._task.done():
+            return False
+        self._deadline = min(self._deadline, time.monotonic() + _PATIENCE)
+        if time.monotonic() >= self._deadline:
+            self._requests = self._task.cancelling()
+        return self._task.cancelling() > self._requests
 
 
 class _Current(threading.local):
