@@ -16,6 +16,7 @@ from trio_agent.models import OpenAIChat
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import Turn, check_promises
 
+from .conversation.following import history
 from .models.support import HELLO, Mock
 from .support import Rig, Seen, assert_can_go_on, call
 
@@ -144,6 +145,24 @@ def test_a_reply_with_tools_and_a_subagent(stored, first, tmp_path):
             check_promises(rig.seen, rig.conversation, requests=len(rig.model.requests))
         assert not rig.child.seen or isinstance(rig.child.seen[-1], events.ReplyEnded)
         trio.run(check_stored if stored else assert_can_go_on, rig.conversation)
+
+
+def test_following_and_steering():
+    def make_main(striker):
+        rig, conversation = Rig(Turn(calls=[call("a")]), Turn(text="Done.")), Conversation()
+
+        async def main():
+            striker.arm()
+            async with conversation.follow() as story, rig.agent.reply("hi", conversation):
+                await rig.agent.steer(conversation, "Be quick.")
+                while not isinstance(await anext(story), events.ReplyEnded):
+                    pass
+
+        return main, conversation
+
+    for conversation in sweep(make_main):
+        trio.run(assert_can_go_on, conversation)
+        assert isinstance(trio.run(history, conversation)[-1], events.ReplyEnded)
 
 
 def test_an_http_model_behind_a_wrapper_with_a_task_of_its_own():
