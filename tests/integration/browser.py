@@ -115,7 +115,8 @@ class Site:
     def post(self, route, chat=None, **body):
         """As a client that is no browser. Returns when the response has ended."""
         url = f"http://127.0.0.1:{self.workers[0].port}/chats/{chat or self.chat}/{route}"
-        httpx.post(url, json=body, timeout=PATIENCE, verify=False).raise_for_status()
+        response = httpx.post(url, json=body, timeout=PATIENCE, verify=False, trust_env=False)
+        response.raise_for_status()
 
 
 class Tab:
@@ -152,6 +153,10 @@ class Tab:
     def offers(self, *labels):
         """Wait until these are all the buttons in the conversation."""
         expect(self.page.get_by_role("log").get_by_role("button")).to_have_text(list(labels))
+
+    def is_building(self):
+        """Wait for the tool's progress. "Running…" is stored, and shown, just before it starts."""
+        expect(self.page.locator(".call samp")).to_have_text("Compiling")
 
     def is_idle(self):
         expect(self.button("Stop")).to_be_disabled()

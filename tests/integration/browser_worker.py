@@ -21,6 +21,7 @@ from trio_agent.stores import PostgresStore
 
 HTML = "<img src=x onerror=alert(1)>"
 MOST_TOKENS = 10**8
+NEVER = 600  # Seconds. However slow the machine is, the worker's timeouts are not to fire.
 
 
 async def gate(name):
@@ -94,12 +95,12 @@ class Model:
 async def main(url, descriptor):
     config = hypercorn.Config()
     config.bind, config.graceful_timeout, config.loglevel = [f"fd://{descriptor}"], 0, "ERROR"
+    config.keep_alive_timeout = NEVER
     helper = Agent(Model(), tools=[deploy]).as_tool(name="helper", description="Helps.")
-    agent = Agent(
-        Model(), tools=[build, deploy, helper], limits=Limits(rounds=None, total_tokens=MOST_TOKENS)
-    )
+    limits = Limits(rounds=None, total_tokens=MOST_TOKENS)
+    agent = Agent(Model(), tools=[build, deploy, helper], limits=limits, grace=NEVER)
     with trio.open_signal_receiver(signal.SIGTERM) as signals:
-        async with PostgresStore(url, lease_timeout=60) as store:
+        async with PostgresStore(url, timeout=NEVER, lease_timeout=10 * NEVER) as store:
             app = make_app(agent, store)
             await hypercorn.trio.serve(app, config, shutdown_trigger=lambda: anext(signals))
 

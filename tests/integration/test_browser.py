@@ -107,7 +107,7 @@ def test_sending_steers_a_reply_on_another_worker(site):
     first, second = (site.tab(worker) for worker in site.workers[:2])
     first.send("endless")
     second.shows("endless", "Running…")
-    expect(second.page.locator(".call samp")).to_have_text("Compiling")
+    second.is_building()
     second.send("quickly")
     expect(second.outbox).to_contain_text("Waiting to join the reply")
     site.open_gates("build")
@@ -122,7 +122,7 @@ def test_sending_steers_a_reply_on_another_worker(site):
 def test_steering_that_a_stop_overtakes_goes_back_into_the_box(site):
     tab = site.tab()
     tab.send("build site")
-    tab.shows("build site", "Running…")
+    tab.is_building()
     for text in "abcd":
         tab.send(text)
     expect(tab.problem).to_contain_text("too many other messages")
@@ -173,13 +173,15 @@ def test_an_outage_keeps_the_text_and_the_draft_and_mends_itself(site):
 
 
 def test_a_connection_that_falls_silent_is_replaced(site):
-    tab, witness = site.tab(locale="en"), site.tab(site.workers[1])  # A clock of its own.
+    witness = site.tab(site.workers[1])
+    tab = site.tab(locale="en")  # Any option gives it a browser context, and so a clock, to itself.
     tab.page.clock.install()
     witness.send("deploy site")
     tab.offers("Approve", "Deny")
     tab.link.lose_answers(to="/events")
     witness.press("Deny")
     witness.shows("deploy site", "Denied", "All done.")
+    witness.is_idle()  # Until then, a second answer is refused because the chat is busy.
     tab.offers("Approve", "Deny")
     tab.press("Approve")
     expect(tab.problem).to_contain_text("no longer waiting")
@@ -205,6 +207,7 @@ def test_a_hidden_tab_lets_its_connection_go_and_catches_up(site):
     site.post("reply", prompt="two")
     set_hidden(False)
     tab.shows("one", "You said: one", "two", "You said: two")
+    tab.is_idle()
 
     set_hidden(True)  # Now its cursor goes stale.
     in_store(site, lambda store: store.delete(site.chat))
@@ -241,7 +244,7 @@ def test_a_call_that_a_shutdown_cut_off_runs_again(site):
     leaving = site.start_worker()
     tab, witness = site.tab(leaving), site.tab()
     tab.send("build site")
-    witness.shows("build site", "Running…")
+    witness.is_building()
     leaving.process.send_signal(signal.SIGTERM)
     note = "The server shut down before this reply was finished."
     witness.shows("build site", "Cut off, outcome unknown", note)
@@ -354,7 +357,11 @@ def test_focus_is_never_lost(site):
 
 
 def test_line_breaks_and_drafts_are_kept_and_each_chat_has_its_own(site):
+    def go_to(name):  # By keyboard, since a click is lost if the list is redrawn in its middle.
+        tab.page.get_by_role("link", name=name).press("Enter")
+
     tab = site.tab()
+    expect(tab.box).to_be_focused()  # A browser may apply autofocus after the page has loaded.
     tab.page.keyboard.insert_text("first\n  second")  # As pasting does.
     tab.box.press("Shift+Enter")
     tab.page.keyboard.type("third")
@@ -364,17 +371,18 @@ def test_line_breaks_and_drafts_are_kept_and_each_chat_has_its_own(site):
     tab.box.press("Enter")
     tab.shows(text, f"You said: {text}")
     assert tab.page.locator("#transcript .prompt p").inner_text() == text
+    tab.is_idle()
 
     tab.box.fill("for later")
-    tab.page.get_by_role("link", name="New chat").click()
+    go_to("New chat")
     expect(tab.box).to_have_value("")
     tab.page.wait_for_url("**/?chat=*")
     tab.box.fill("for a new chat")
-    tab.page.get_by_role("link", name="first second third").click()
+    go_to("first second third")
     tab.shows(text, f"You said: {text}")
     expect(tab.box).to_have_value("for later")
     expect(tab.page.locator("[aria-current=page]")).to_contain_text("first second third")
-    tab.page.get_by_role("link", name="New chat").click()
+    go_to("New chat")
     expect(tab.box).to_have_value("for a new chat")
 
 
