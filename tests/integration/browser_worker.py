@@ -49,7 +49,8 @@ class Model:
         script, finish = prompt.split()[0], "stop"
 
         async def call(name, index=0, **arguments):
-            await emit(Call(index=index, name=name, arguments=json.dumps(arguments)))
+            text = json.dumps(arguments, ensure_ascii=False)
+            await emit(Call(index=index, name=name, arguments=text))
 
         match script:
             case "endless":  # Until it is steered.
@@ -86,7 +87,7 @@ class Model:
             case "html":
                 await emit(Reasoning(HTML))
                 await emit(Text(HTML))
-                await call("build", target=HTML)
+                await call("build", target=f"{HTML}\u202eé\U000e0041")
             case _:
                 await emit(Text(f"You said: {prompt}"))
         await emit(Finish(finish))

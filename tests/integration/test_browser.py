@@ -414,6 +414,8 @@ def test_all_text_is_shown_as_text_and_fits_a_phone(site):
     for part in (".reasoning p", ".call code", ".call samp"):
         expect(tab.page.locator(part)).to_contain_text(html)
     assert tab.page.locator("img").count() == 0
+    # The arguments end in a right-to-left override, a letter and an invisible tag.
+    expect(tab.page.locator(".call code")).to_contain_text(r"\u202eé\udb40\udc41")
     for part in map(tab.page.locator, ("html", "nav", "#log")):
         assert part.evaluate("element => element.scrollWidth") <= 340
 

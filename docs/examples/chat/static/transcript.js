@@ -1,4 +1,4 @@
-import { add } from "./dom.js";
+import { add, setText } from "./dom.js";
 import * as words from "./words.js";
 
 export function drawPrompt(parent, text, tag = "div") {
@@ -6,6 +6,15 @@ export function drawPrompt(parent, text, tag = "div") {
   add(bubble, "span", "unseen", "You: ");
   add(bubble, "p", "", text).dir = "auto";
   return bubble;
+}
+
+/**
+ * Some characters are invisible, or turn the text after them around. With those a call could look
+ * like another to the person who approves it, so we write them as JSON's escapes.
+ */
+function escapeInvisible(json) {
+  const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return json.replace(/[\p{Cf}\p{Default_Ignorable_Code_Point}]/gu, (found) => found.split("").map(escape).join(""));
 }
 
 /** One tool call. Owns its box. */
@@ -19,7 +28,7 @@ class Card {
     const heading = add(this.box, "div", "heading");
     add(heading, "b", "", call.name);
     this.#label = add(heading, "span", "state");
-    this.arguments = add(this.box, "code", "", call.arguments);
+    this.arguments = add(this.box, "code");
     this.steps = add(this.box, "div");
     this.output = add(this.box, "samp");
   }
@@ -147,7 +156,7 @@ export class Transcript {
     if (!this.#cards.get(call.id)?.box.isConnected) this.#cards.set(call.id, new Card(this.#root, call));
     const card = this.#cards.get(call.id);
     // Whoever approves a call may change its arguments.
-    if (card.arguments.textContent !== call.arguments) card.arguments.textContent = call.arguments;
+    setText(card.arguments, escapeInvisible(call.arguments));
     return card;
   }
 
