@@ -445,7 +445,10 @@ def test_the_page_says_when_the_database_is_down(site, server):
     try:
         tab.page.reload()
         expect(tab.status).to_contain_text("the server could not use its database")
+        tab.send("one")
+        expect(tab.problem).to_contain_text("could not use its database")
     finally:
         server.start()
     tab.shows("one", "You said: one")
     tab.is_idle()
+    expect(tab.box).to_have_value("one")  # The first "one" is not mistaken for it.

@@ -21,6 +21,7 @@ const scrollToEnd = stickToEnd($("log"));
 let transcript = new Transcript($("transcript"));
 let reply = null; // The one that can be stopped: its `id`, `isRunning`, and a `status` to show.
 let outage = null; // Why the stream is down, if it is.
+let hasConnected = false; // Whether the stream has ever been up.
 let speaking; // The timer of the next announcement.
 
 /** An id that is kept until it is used, so that "New chat" leads back to an unsent draft. */
@@ -90,6 +91,7 @@ function onReset() {
 
 function onProblem(code) {
   outage = code;
+  hasConnected ||= !code;
 }
 
 function showState() {
@@ -158,6 +160,11 @@ async function send(text) {
 $("form").onsubmit = (event) => {
   event.preventDefault();
   $("prompt").focus();
+  if (outage && !hasConnected) {
+    // The history is still to come, and an old message with the same text would pass for this one.
+    setText($("problem"), `Your message was not sent, because ${words.refusal(outage)}.`);
+    return;
+  }
   const text = composer.takeDraft();
   if (text) send(text);
 };
