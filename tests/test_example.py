@@ -85,7 +85,7 @@ async def test_the_page_stands_alone_and_writes_no_html(site):
 
 async def test_each_file_that_the_page_names_is_served(site):
     urls = re.findall(r'"(/static/.+?)"', (await site.client.get("/")).text)
-    for url in urls:  # It grows meanwhile.
+    for url in urls:  # Each script adds the modules that it imports.
         response = await site.client.get(url)
         assert response.headers["content-type"].startswith(("text/css", "text/javascript"))
         urls += {f"/static/{name}" for name in re.findall(r'"\./(.+?)"', response.text)} - {*urls}

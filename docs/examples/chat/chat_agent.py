@@ -7,6 +7,7 @@ import trio
 from trio_agent import ToolContext, ToolResult, tool
 from trio_agent.models import Call, Emit, Finish, Request, Text
 
+# How the note begins that the model is given after a response that was cut.
 NOTE = "[Your previous answer was interrupted"
 
 
@@ -34,10 +35,11 @@ class Script:
     """
 
     async def stream(self, request: Request, emit: Emit) -> None:
-        # A response that was cut is followed by a note that says so. We begin such a response anew.
+        # Leave out each response that was cut, and the note after it, so that we begin it anew.
         messages = [m for m in request.messages if not (m.incomplete or m.text.startswith(NOTE))]
         prompt = next((m.text for m in reversed(messages) if m.role == "user"), "")
-        last, name = messages[-1].parts[-1] if messages else None, None
+        last = messages[-1].parts[-1] if messages else None
+        name = None  # Of the tool to call.
         if not isinstance(last, ToolResult):
             text, name = "I follow a script. First I build what you sent. Try Stop.", "build"
         elif last.status != "ok":

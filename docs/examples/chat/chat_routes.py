@@ -45,6 +45,8 @@ def make_app(agent: Agent, store: Store, *, model_name: str | None = None) -> St
     @contextlib.asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with Runner() as runner:
+            # The routes were made before there was a runner, so give them handlers that have it.
+            # An app whose lifespan always runs can yield {"runner": runner}, as in serving.md.
             for route, with_runner in zip(served, routes(runner), strict=True):
                 route.app = with_runner.app
             yield
@@ -157,9 +159,11 @@ def chat_routes(
 
 
 async def can_continue(store: Store, conversation: Conversation, reply_id: str) -> bool:
-    """Whether that reply is unfinished, or else the model has yet to give a whole answer."""
+    """Whether a click on Continue, under the reply with this id, still has anything to do."""
     if conversation.reply_id is None:
+        # Every reply has ended. There is more to do unless the last message is a whole answer.
         return any(m.role != "assistant" or m.incomplete for m in conversation.messages[-1:])
+    # A reply has not ended. It has to be this one, and not be waiting for an approval.
     parked = await store.browse(prefix=conversation.id, state="parked")
     return conversation.reply_id == reply_id and all(p.id != conversation.id for p in parked)
 
@@ -183,7 +187,7 @@ async def no_store(request: Request, error: Exception) -> Response:
 
 
 def retell(conversation: Conversation) -> Iterator[dict[str, Any]]:
-    """The history as it stands, for a client that does not follow the conversation."""
+    """The history, for a client that does not follow the conversation. Our page needs none."""
     results = conversation.tool_results
     for message in conversation.messages:
         if message.role == "user":

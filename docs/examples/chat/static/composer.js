@@ -34,7 +34,9 @@ export class Composer {
   #box = $("prompt");
   #draftKey;
   #outboxKey;
-  #outbox; // Each has `text`, `label`, `isBack`, and in `after` what #arrived was when it was sent.
+  // The messages that were sent and have not arrived. Each has its `text`, a `label` to show under
+  // it, `isBack` once it is in the draft again, and `after`: the value of #arrived when it was sent.
+  #outbox;
   #arrived = 0; // How many of the user's messages the stream has shown.
 
   constructor(chat) {
@@ -80,7 +82,8 @@ export class Composer {
   /** Put a message back into the draft. Returns false if there is no need, since it has arrived. */
   giveBack(message) {
     if (message.isBack || !this.#outbox.includes(message)) return false;
-    // Several may come back in any order. Those that the user has not edited go in the order sent.
+    // Messages can fail in any order, but the draft should have them in the order they were sent.
+    // So take out those that came back earlier, unless the user has edited them, and put all in front.
     const texts = [];
     let rest = this.#box.value;
     for (const other of this.#outbox.filter((m) => m.isBack || m === message)) {
@@ -112,8 +115,9 @@ export class Composer {
 
   #setDraft(text) {
     if (this.#box.value !== text) this.#box.value = text;
-    remember("sessionStorage", this.#draftKey, text); // Each tab keeps its own,
-    remember("localStorage", this.#draftKey, text || null); // and the latest outlasts its tab.
+    // Each tab keeps its own draft. The one written last is also kept for after its tab is closed.
+    remember("sessionStorage", this.#draftKey, text);
+    remember("localStorage", this.#draftKey, text || null);
     this.#resize();
   }
 

@@ -8,7 +8,8 @@ import { Follower, Refused, post } from "./server.js";
 import { Transcript } from "./transcript.js";
 import * as words from "./words.js";
 
-// A steering message holds a connection until it joins the reply, and Stop needs one too.
+// A browser gives a site six connections. Each steering message holds one until it joins the reply,
+// and the stream, the list of chats and Stop need the other three.
 const MOST_WAITING = 3;
 
 const chat = new URLSearchParams(location.search).get("chat") || newChat();
@@ -102,7 +103,7 @@ function showState() {
   $("status").classList.toggle("offline", Boolean(outage));
   $("stop").disabled = !reply;
   $("prompt").placeholder = reply?.isRunning ? "Add to this reply" : "Message";
-  // While we hear nothing, another tab may do what these offer.
+  // During an outage we would not learn that another tab has already answered or continued.
   for (const button of offers) button.disabled = Boolean(outage);
 }
 
