@@ -28,10 +28,8 @@ class Meter:
                 if not self._summarising:
                     self._tokens = event.tokens
             case events.UsageReported(usage) if not self._summarising:
-                # The request's own size builds on earlier counts, so it beats a fresh estimate.
-                if usage.input_tokens and not usage.estimated:
-                    self._tokens = usage.input_tokens
-                self._tokens = (self._tokens or 0) + usage.output_tokens
+                # A request that the server refused reports no tokens.
+                self._tokens = usage.total_tokens or self._tokens
             case events.Compacted(_, after):
                 self._tokens = after
             case events.ReplyEnded():  # An approval parts a reply in two, each with its own end.
