@@ -23,6 +23,12 @@ def _no_sleep_and_no_litter(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def questions_come_at_once(monkeypatch):
+    for pause in ("_QUIET", "_QUIET_AFTER_TYPING"):
+        monkeypatch.setattr(f"trio_agent.cli._chat._keyboard.{pause}", 0)
+
+
+@pytest.fixture
 def server():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.requests = [], []

@@ -7,6 +7,7 @@ import select
 import subprocess
 import sys
 import termios
+import time
 from unittest import mock
 
 import pyte
@@ -41,6 +42,7 @@ class _Screen(pyte.Screen):
 class Display:
     def __init__(self, columns=100, lines=24, term="xterm"):
         self.fd, self.theirs = os.openpty()
+        os.set_blocking(self.fd, False)  # Or we and the command could both be stuck in a write.
         termios.tcsetwinsize(self.theirs, (lines, columns))
         self.environment = {"TERM": term, "NO_COLOR": ""}
         self.screen, self.raw = _Screen(columns, lines), b""
@@ -58,10 +60,18 @@ class Display:
         while data:  # The command may have to be heard before it reads on.
             readable, writable, _ = select.select([self.fd], [self.fd], [], PATIENCE)
             assert readable or writable, self.text
-            if writable:
-                data = data[os.write(self.fd, data[:2048]) :]
-            else:
+            if readable:
                 self.read()
+            else:
+                with contextlib.suppress(BlockingIOError):
+                    data = data[os.write(self.fd, data[:2048]) :]
+
+    def expect_keys_taken(self):
+        """Wait until the command has read all that was typed, and we all that it has shown."""
+        while select.select([self.theirs], [], [], 0)[0]:
+            self.read(0.01)
+        while self.read(0):
+            pass
 
     def read(self, patience=PATIENCE):
         if ready := select.select([self.fd], [], [], patience)[0]:
@@ -73,8 +83,13 @@ class Display:
         return bool(ready)
 
     def expect(self, text, times=1):
-        while self.text.count(text) < times:
-            assert self.read(), (text, self.text)
+        self.until(lambda: self.text.count(text) >= times)
+
+    def until(self, condition):
+        deadline = time.monotonic() + PATIENCE  # The sign of waiting never falls silent.
+        while not condition():
+            assert time.monotonic() < deadline, self.text
+            assert self.read(), self.text
 
     def enter(self, keys, shows, times=1):
         """Type a line at the prompt, and wait for what it shows and for the next prompt."""
@@ -84,8 +99,7 @@ class Display:
         self.expect_prompt()
 
     def expect_prompt(self):
-        while not self.text.endswith("\n>"):
-            assert self.read(), self.text
+        self.until(lambda: self.text.endswith("\n>"))
 
     def hang_up(self):
         if self.fd is not None:
@@ -106,8 +120,7 @@ class Display:
             try:
                 if user is not None:
                     user()
-                while not self.raw.endswith(b"\0"):
-                    assert self.read(), self.text
+                self.until(lambda: b"\0" in self.raw)
             except BaseException:
                 self.hang_up()  # That ends the command.
                 raise
@@ -154,6 +167,7 @@ import os, resource, signal, sys
 os.login_tty(os.dup(0))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+signal.signal(signal.SIGHUP, lambda *_: os.kill(job, signal.SIGHUP))
 if not (job := os.fork()):
     os.setpgid(0, 0)
     os.tcsetpgrp(0, os.getpid())
@@ -162,7 +176,6 @@ if not (job := os.fork()):
     sys.path.append(sys.argv[1])
     from trio_agent.cli import main
     sys.exit(main(sys.argv[2:]))
-signal.signal(signal.SIGHUP, lambda *_: os.kill(job, signal.SIGHUP))
 while os.WIFSTOPPED(status := os.waitpid(job, os.WUNTRACED)[1]):
     os.tcsetpgrp(0, os.getpid())
     print("\\n[stopped]", flush=True)

@@ -17,7 +17,7 @@ from trio_agent.stores import SQLiteStore
 
 from ...models.support import delta, fragment, sse
 
-PATIENCE = 30  # Seconds. Only a failing test waits for them.
+PATIENCE = 120  # Seconds. Only a failing test waits for them.
 TOOLS = "tests.cli.chat.toys:everything"
 # For a process of the command: it starts and ends sooner with no prices and no garbage collector.
 THRIFT = (

@@ -38,6 +38,22 @@ def test_leaving(server, word):
         assert (display.run(server.argv, user), server.requests) == (0, [])
 
 
+def test_at_a_question_only_leaving_is_obeyed(server, questions_come_at_once):
+    server.script.append(calls("deploy", target="x"))
+
+    def user():
+        display.expect_prompt()
+        display.type("Go\r")
+        for number, line in enumerate(["/new", "/exit"], 1):
+            display.expect("Allow?", number)
+            display.type(f"{line}\r")
+
+    with Display() as display:
+        assert display.run(server.argv, user) == 0
+        assert "answer first, or stop the reply" in display.text
+    assert len(stored().pending) == 1
+
+
 def test_only_what_is_no_command_goes_to_the_model(server):
     server.script += [says("Heard.")] * 3
     chat(
@@ -137,8 +153,9 @@ def test_a_file_that_cannot_be_attached_gets_the_cause(server):
 def test_a_response_without_counts_does_not_empty_the_window(server):
     usage = {"choices": [], "usage": {"prompt_tokens": 5000, "completion_tokens": 1}}
     server.script += [sse(delta(content="Hi"), delta("stop"), usage, "[DONE]"), says("Again")]
-    shown = chat(server, ("one", "% full"), ("two", "(estimated)"), flags=["--window", "10000"])
-    assert shown.count("window 50% full") == 2
+    server.script.append((400, b"Oops"))
+    steps = [("one", "% full"), ("two", "(estimated)"), ("three", "Oops"), ("/usage", "% full")]
+    assert chat(server, *steps, flags=["--window", "10000"]).count("window 50% full") == 3
 
 
 def test_tokens_cost_and_the_window_are_shown(server):

@@ -42,6 +42,7 @@ def test_what_is_typed_or_pasted_arrives_whole(server, term):
         assert display.run(server.argv, user) == 0
         assert display.is_restored
         assert (b"\x1b" in display.raw) == (term != "dumb")
+        assert display.text.count("é") == len(long)  # Though it is taller than the screen.
     assert prompts() == [*typed.values(), "three\nfour"]
 
 
@@ -55,15 +56,17 @@ def test_lines_typed_one_by_one_during_a_reply_stay_apart(server):
 
     server.script = Slow([says("One."), says("Two.")])
 
+    def pause():
+        """Two frames of the sign of waiting are further apart than the pieces of a paste."""
+        display.expect_keys_taken()
+        frames = display.raw.count(b"Waiting")
+        display.until(lambda: display.raw.count(b"Waiting") >= frames + 2)
+
     def user():
         display.expect_prompt()
         for line in ("one", "two", "/exit"):
             display.type(f"{line}\r")
-            while display.read(0):
-                pass
-            frames = display.raw.count(b"Waiting")
-            while display.raw.count(b"Waiting") < frames + 3:  # The chat has seen a pause.
-                assert display.read()
+            pause()
         typed.set()
 
     with Display() as display:
@@ -117,9 +120,7 @@ def test_a_history_that_cannot_be_kept_is_told_once(server):
     assert prompts() == ["one", "two", "two"]
 
 
-def test_neither_typing_ahead_nor_a_paste_approves(server, monkeypatch):
-    for pause in ("_QUIET", "_QUIET_AFTER_TYPING"):
-        monkeypatch.setattr(f"trio_agent.cli._chat._keyboard.{pause}", 0)
+def test_neither_typing_ahead_nor_a_paste_approves(server, questions_come_at_once):
     server.script += [calls("deploy", target="x"), says("Refused.")]
 
     def user():
@@ -177,8 +178,7 @@ def test_job_control_gives_the_terminal_back(server):
         display.expect("[stopped]", 2)
         assert display.is_restored
         display.type("\r")
-        while display.is_restored or not display.raw.rpartition(b"[stopped]")[2].count(b"2004h"):
-            assert display.read()
+        display.until(lambda: b"2004h" in display.raw.rpartition(b"[stopped]")[2])
         display.type(pasted("More than the terminal's queue holds. " * 300) + CTRL_C)
         display.expect("Stopped.")
 

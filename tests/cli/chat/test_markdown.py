@@ -55,6 +55,9 @@ LITERAL = [
     "<!-- comment --> <details>more</details> &#27;[2J &#x202e; &amp;",
     "[link=http://e.example]here[/link] [conceal]secret[/] :smile:",
     r"2*3*4 src/*/a/*.py __init__.py C:\Users\.config \(x\) ~~old~~",
+    "*args, **kwargs and x**2 + y**2",
+    "rm *.py,*.txt",
+    "*a + b*c",
     "7. seven",
     "7. again",
     "| a | b |",
@@ -82,6 +85,11 @@ def test_markdown_is_rendered_however_it_is_split(server, pieces):
 
     assert without_boxes(display.text).startswith(without_boxes(RENDERED))
     assert [display.screen.buffer[1][x].bold for x in (0, 5, 10)] == [False, True, False]
+
+
+def test_wide_characters_take_two_columns(server):
+    display = answer(server, "日本**語の**文はとても長いので折り返す", columns=20)
+    assert display.text.startswith("日本語の文はとても長\nいので折り返す\n")
 
 
 def test_nothing_is_hidden_and_nothing_takes_effect(server):
@@ -118,8 +126,7 @@ def test_the_sign_of_waiting_comes_and_goes_and_a_resumed_answer_is_rendered(ser
         display.expect_prompt()
         display.type("More\r")
         display.expect("Waiting for the model")
-        while server.script:
-            assert display.read()
+        display.until(lambda: not server.script)
         os.kill(os.getpid(), signal.SIGINT)
         display.expect("Stopped.")
         display.expect_prompt()

@@ -109,6 +109,12 @@ def test_nothing_but_text_gets_through(server, run):
     assert tools.count("  | [bold red]") == 2  # By print, and by descriptor.
 
 
+def test_all_that_was_printed_is_shown_before_the_exit(server, run, monkeypatch):
+    monkeypatch.setattr("trio_agent.cli._chat._screen._WAIT_FOR_STRAYS", 0)
+    Path("loud.py").write_text("print('line\\n' * 300, end='')")
+    assert run(*server.argv, "--tools", "loud:absent", "Hi")[2].count("  | line\n") == 300
+
+
 @pytest.mark.parametrize("name", ["one", "bare", "many"])
 def test_tools_come_from_the_current_directory(server, run, name):
     Path(f"mine_{name}.py").write_text(

@@ -84,7 +84,9 @@ def test_ctrl_c_at_an_old_question_leaves_a_newer_reply_alone(server, run, termi
     assert ["new" in pending.call.arguments for pending in stored().pending] == [True]
 
 
-def test_typing_ahead_approves_nothing_and_ctrl_d_leaves_the_question_open(server):
+def test_typing_ahead_approves_nothing_and_ctrl_d_leaves_the_question_open(
+    server, questions_come_at_once
+):
     server.script.append(calls("deploy", target="x"))
 
     def user():
@@ -113,6 +115,7 @@ def test_sigterm_closes_the_reply(server):
     server.script.append(calls("slow", "quick"))
 
     def user():
+        display.expect_prompt()
         display.type("Hi\n")
         display.expect("working")
         os.kill(os.getpid(), signal.SIGTERM)

@@ -18,7 +18,7 @@ _CHOICES: dict[str, Approve | Deny] = {
 
 
 async def answer(calls: Sequence[Pending], screen: Screen, keyboard: "Keyboard | None") -> Answers:
-    """Raises `EOFError` if there is nobody to ask."""
+    """Raises `EOFError` if there is nobody to ask, or the user leaves."""
     answers: dict[str, Approve | Deny | Provide] = {}
     always = set()
     for pending in calls:
@@ -44,4 +44,9 @@ async def _ask(pending: Pending, screen: Screen, keyboard: "Keyboard") -> Approv
         for word, choice in _CHOICES.items():
             if typed in (word, word[0]):
                 return choice
-        screen.note("Type y, n or a, and then Enter. A paste does not count.")
+        if typed in ("/exit", "/quit"):
+            raise EOFError
+        if typed.startswith("/"):
+            screen.note("Other commands have to wait: answer first, or stop the reply with Ctrl-C.")
+        else:
+            screen.note("Type y, n or a, and then Enter. A paste does not count.")

@@ -17,6 +17,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import ColorDepth, DummyOutput
 from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.utils import get_cwidth
 
 from ._commands import COMMANDS
 from ._escaping import harmless
@@ -61,6 +62,8 @@ class Editor:
         )
         if screen.is_dumb:
             self._session.default_buffer.on_text_changed += self._echo
+        else:
+            self._session.default_buffer.on_text_changed += self._erase_if_too_tall
 
     def read(self, label: str, draft: Document, stop: int) -> str | Signalled:
         """Blocks. Raises `EOFError` on Ctrl-D, or once the descriptor `stop` is readable."""
@@ -85,10 +88,12 @@ class Editor:
                 app.loop.call_soon(app.loop.call_soon, take_what_was_typed_ahead)
             if self._screen.is_dumb:
                 self._screen.control(harmless(label + draft.text))
+            else:
+                self._erase_if_too_tall(self._session.default_buffer)
 
         self._echoed = draft.text
         try:
-            return self._session.prompt(
+            result = self._session.prompt(
                 [("bold", harmless(label))],
                 default=draft,
                 pre_run=begin,
@@ -99,9 +104,18 @@ class Editor:
             self._keys.take_back()
             if self._screen.is_dumb:
                 self._screen.control("\n")
+        if app.erase_when_done and isinstance(result, str):
+            self._screen.line(label + result.replace("\n", "\n" + " " * len(label)))
+        return result
 
     def _signal(self, number: int) -> None:
         self._session.app.exit(result=Signalled(number, self._session.default_buffer.document))
+
+    def _erase_if_too_tall(self, buffer: Buffer) -> None:
+        """Of a prompt taller than the screen, the editor would leave only the end. We print it."""
+        columns, lines = self._screen.size
+        rows = sum((get_cwidth(line) + 2) // columns + 1 for line in buffer.document.lines)
+        self._session.app.erase_when_done = rows >= lines
 
     def _echo(self, buffer: Buffer) -> None:
         """A dumb terminal can only go forward or rub out, so we draw the text ourselves."""

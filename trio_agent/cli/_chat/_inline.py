@@ -1,6 +1,7 @@
 """Emphasis and code within a line of Markdown."""
 
 import functools
+import itertools
 import re
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,10 @@ if TYPE_CHECKING:
 _STYLES = {"em_open": "italic", "strong_open": "bold"}
 _LONGEST = 10_000  # Characters. A longer line is data, and is not worth the parser's time.
 
-# After one of these, a star is a part of a sum, a pattern or an address: 2*3*4, src/*/a/*.py.
-_WITHIN_A_WORD = re.compile(r"(?a)([\w/\\.=)\]]|://\S*)$")
+# Stars within a word are a part of a sum, a pattern or an address: 2*3*4, src/*/a/*.py. These match
+# the text before the opening stars, and the text after the closing ones.
+_OPENS_IN_A_WORD = re.compile(r"(?a)([\w/\\.=)\]]|://\S*)$")
+_CLOSES_IN_A_WORD = re.compile(r"(?a)[/.]?[^\W_]")
 
 
 @functools.cache
@@ -29,18 +32,30 @@ def inline(source: str) -> Text:
     """Only stars that are plainly emphasis, and backticks, are left out of the result."""
     if len(source) > _LONGEST or not re.search(r"[*_`]", source):
         return Text(source)
-    text = Text()
-    opened: list[tuple[int, str, bool]] = []  # Where, in what style, and whether its marks show.
-    for token in _parser().parseInline(source)[0].children or []:
+    tokens = _parser().parseInline(source)[0].children or []
+    # An emphasis has no content, so these are the line's pieces with every mark left out.
+    pieces = [token.content for token in tokens]
+    opened: list[int] = []
+    spans: list[tuple[int, int, str]] = []  # The first piece, the last, and their style.
+    for index, token in enumerate(tokens):
         if token.type in _STYLES:
-            # Underscores stay, because models write __init__ more often than they mean emphasis.
-            shown = "_" in token.markup or bool(_WITHIN_A_WORD.search(text.plain[-300:]))
-            opened.append((len(text), _STYLES[token.type], shown))
-            text.append(token.markup if shown else "")
+            opened.append(index)
         elif token.nesting < 0:
-            start, style, shown = opened.pop()
-            text.append(token.markup if shown else "")
-            text.stylize(style, start)
-        else:
-            text.append(token.content, "bold cyan" if token.type == "code_inline" else None)
+            first = opened.pop()
+            spans.append((first, index, _STYLES[tokens[first].type]))
+            before = "".join(pieces[max(0, first - 50) : first])[-300:]
+            after = "".join(pieces[index : index + 10])
+            # Underscores stay, because models write __init__ more often than they mean emphasis.
+            if (
+                "_" in token.markup
+                or _OPENS_IN_A_WORD.search(before)
+                or _CLOSES_IN_A_WORD.match(after)
+            ):
+                pieces[first] = pieces[index] = token.markup
+        elif token.type == "code_inline":
+            spans.append((index, index, "bold cyan"))
+    text = Text("".join(pieces))
+    offsets = [0, *itertools.accumulate(map(len, pieces))]
+    for first, last, style in spans:
+        text.stylize(style, offsets[first], offsets[last + 1])
     return text

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import select
 import textwrap
 import threading
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from ._escaping import harmless
 
 _ERASE_ROW, _UP = "\r\x1b[2K", "\x1b[A"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+_WAIT_FOR_STRAYS = 0.5  # Seconds, at the exit, for output from a process that a tool left behind.
 
 
 def in_foreground(fd: int) -> bool:
@@ -182,9 +184,9 @@ def open_screen() -> Iterator[Screen]:
         reader, writer = os.pipe()
         # Not a task: a `print` in trio's thread would then wait forever on a full pipe.
         relay = threading.Thread(target=_relay, args=(reader, screen), daemon=True)
-        relay.start()
         stack.callback(screen.end_line)
-        stack.callback(relay.join, 0.5)  # A process that a tool left behind may hold the pipe.
+        stack.callback(_finish, relay, os.dup(reader))
+        relay.start()
         for fd, original in ((1, stdout), (2, stderr)):
             os.dup2(writer, fd)
             stack.callback(os.dup2, original.fileno(), fd)
@@ -204,6 +206,15 @@ def _copy_of(fd: int) -> Iterator[TextIO]:
     finally:
         with contextlib.suppress(OSError):
             file.close()
+
+
+def _finish(relay: threading.Thread, pipe: int) -> None:
+    """Once nobody can write to the pipe, what is left in it is shown however long that takes."""
+    hung_up = select.poll()
+    hung_up.register(pipe, select.POLLHUP)
+    has_no_writer = hung_up.poll(0)
+    os.close(pipe)
+    relay.join(None if has_no_writer else _WAIT_FOR_STRAYS)
 
 
 def _relay(fd: int, screen: Screen) -> None:

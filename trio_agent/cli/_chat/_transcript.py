@@ -56,7 +56,7 @@ class Transcript:
                 self._screen.line(why, "yellow")
             case events.Compacted(before, after):
                 lost = "" if event.error is None else " Its start was dropped, with no summary."
-                text = f"Shortened for the model, from about {before} tokens to {after}.{lost}"
+                text = f"Shortened for the model, from about {before:,} tokens to {after:,}.{lost}"
                 self._screen.line(text, "yellow" if lost or event.clipped else "dim")
             case events.UsageReported(_, "interrupted"):
                 self._fates.append(("cut", "the model's response"))
