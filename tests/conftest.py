@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 
 import pytest
 import trustme
@@ -14,6 +15,10 @@ def pytest_configure():
 
 def pytest_collection_finish():
     """What has been imported by now stays to the end, so spare the collector the search of it."""
+    # On its first use, hypothesis asks the collector who refers to its generator of random numbers.
+    # It would warn if the answer were a frozen object, so that use has to come before.
+    if hypothesis := sys.modules.get("hypothesis"):
+        hypothesis.find(hypothesis.strategies.none(), lambda _: True)
     gc.collect()
     gc.freeze()
 
