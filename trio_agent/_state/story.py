@@ -68,7 +68,7 @@ class Entry(NamedTuple):
 
 @attrs.define
 class _Attempts:
-    """Owns the events of one agent's attempts since its `Log.turn_began_at` began."""
+    """Owns the events of one agent's attempts since `Log.turn_began_at`."""
 
     request: events.RequestStarted | None = None
     waiting: list[Event] = attrs.Factory(list)
