@@ -12,6 +12,7 @@ import trio
 
 from trio_agent import Answers, Approve
 from trio_agent._conversation.board import Board
+from trio_agent._conversation.owner import Owner
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import Turn, explore
 
@@ -113,3 +114,24 @@ def test_a_copy_that_is_stopped_while_it_catches_up_is_old_or_new_but_never_betw
 
     trio.run((written := MemoryStore(latency=0)).save, long_conversation("chat", 110))
     assert explore(scenario, seeds=[0]).injected
+
+
+async def test_loads_that_come_at_once_copy_in_different_ticks(tmp_path, monkeypatch):
+    class Ticks(trio.abc.Instrument):
+        count = 0
+
+        def before_io_wait(self, timeout):
+            self.count += 1
+
+    def copy(owner, real=Owner.copy):
+        copied_in.append(ticks.count)
+        return real(owner)
+
+    ticks, copied_in = Ticks(), []
+    async with SQLiteStore(tmp_path / "a.db") as store:
+        await store.save(long_conversation("chat", 60))
+        await store.load("chat")
+        monkeypatch.setattr(Owner, "copy", copy)
+        trio.lowlevel.add_instrument(ticks)
+        await all_at_once([lambda: store.load("chat")] * 5)
+    assert len(set(copied_in)) == 5

@@ -26,6 +26,8 @@ class Cache:
         self._size = 0
         self._snapshots: dict[str, Owner] = {}  # The least recently used first.
         self._first_loads: dict[str, trio.Event] = {}
+        # A copy is one long step. Loads that come at once take turns, so others run in between.
+        self._copying = trio.Lock()
 
     async def load(self, conversation_id: str, store: RecordStorage) -> Owner:
         # Of many requests that come at once, one replays the conversation for them all.
@@ -43,7 +45,8 @@ class Cache:
     async def _load(self, conversation_id: str, store: RecordStorage) -> Owner:
         if snapshot := self._snapshots.pop(conversation_id, None):
             self._snapshots[conversation_id] = snapshot
-            owner = snapshot.copy()
+            async with self._copying:
+                owner = snapshot.copy()
         else:
             owner = Owner(conversation_id, Log())
             owner.belong_to(store)
