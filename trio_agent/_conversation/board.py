@@ -61,10 +61,6 @@ class Seat(Protocol):
 
 
 class Watcher(Protocol):
-    @property
-    def mark(self) -> Mark | None:
-        """What it saw last. None if it is going to look again anyway."""
-
     def wake(self, *_: object) -> None: ...
 
 
@@ -84,6 +80,9 @@ class Board(abc.ABC):
         if watcher := self.watchers.get(conversation_id):
             watcher.wake()
 
+    def stop_watching(self, conversation_id: str) -> None:
+        del self.watchers[conversation_id]
+
     @abc.abstractmethod
     def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
         """For whoever has just acquired the conversation's lease."""
@@ -92,7 +91,7 @@ class Board(abc.ABC):
     async def glance(self, conversation_id: str, after: int) -> Glance: ...
 
     @abc.abstractmethod
-    async def wait(self, woken: trio.Event, last_glance: float) -> None:
+    async def wait(self, seen: Mark, woken: trio.Event, last_glance: float) -> None:
         """Return when it is time to glance again. `woken` is what the watcher's `wake` sets."""
 
     @abc.abstractmethod
@@ -126,7 +125,7 @@ class LocalBoard(Board):
         mark = Mark(conversation_id, None, seat is not None, max(posts, default=0))
         return Glance(mark, [posts[n] for n in posts if n > after])
 
-    async def wait(self, woken: trio.Event, last_glance: float) -> None:
+    async def wait(self, seen: Mark, woken: trio.Event, last_glance: float) -> None:
         with trio.move_on_at(last_glance + LOCAL_POLL):
             await woken.wait()
 

@@ -44,10 +44,6 @@ class Feed(abc.ABC):
     def is_lost(self) -> bool:
         return self.is_free and self.story.is_open
 
-    @property
-    def mark(self) -> Mark | None:
-        return None
-
     def wake(self, *_: object) -> None:
         self._woken.set()
 
@@ -131,14 +127,11 @@ class StoreFeed(Feed):
         board.watchers[owner.id] = self
 
     def close(self) -> None:
-        del self._board.watchers[self._id]
-
-    @property
-    def mark(self) -> Mark | None:
-        return None if self._woken.is_set() else self._mark
+        self._board.stop_watching(self._id)
 
     async def _wait(self) -> None:
-        await self._board.wait(self._woken, self._last_glance)
+        if self._mark is not None and not self._woken.is_set():
+            await self._board.wait(self._mark, self._woken, self._last_glance)
 
     async def _fetch(self) -> None:
         await self._extend(self._loaded[len(self.story.log.records) :])

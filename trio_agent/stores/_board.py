@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from .._conversation.board import Board, Glance, Seat
+from .._conversation.board import Board, Glance, Mark, Seat
 from .._conversation.storage import RecordStorage
 from ._database import Database, Read
 from ._jobs import Job, Jobs
@@ -18,7 +18,7 @@ POLL = 0.1
 
 
 class DatabaseBoard(Board):
-    """Owns the wait of the task that polls for all the followers of one store.
+    """Owns what each waiting follower of one store has last seen, and polls for them all.
 
     A follower has no connection and no timer of its own. One query asks which of the followed
     conversations have changed, and only their followers are woken.
@@ -35,6 +35,8 @@ class DatabaseBoard(Board):
         self._database = database
         self._open_jobs = open_jobs
         self._take_seat = take_seat
+        self._held: dict[str, Mark] = {}
+        self._idle: dict[str, int | None] = {}  # Whatever happens to one of these adds a record.
         self._has_watchers = trio.lowlevel.ParkingLot()
 
     def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
@@ -44,7 +46,24 @@ class DatabaseBoard(Board):
         job = Job(self._database.glance, Read(conversation_id, after))
         return await (await self._open_jobs()).submit(job).wait()
 
-    async def wait(self, woken: trio.Event, last_glance: float) -> None:
+    def wake(self, conversation_id: str) -> None:
+        self._forget(conversation_id)
+        super().wake(conversation_id)
+
+    def stop_watching(self, conversation_id: str) -> None:
+        self._forget(conversation_id)
+        super().stop_watching(conversation_id)
+
+    def _forget(self, conversation_id: str) -> None:
+        self._held.pop(conversation_id, None)
+        self._idle.pop(conversation_id, None)
+
+    async def wait(self, seen: Mark, woken: trio.Event, last_glance: float) -> None:
+        self._forget(seen.id)
+        if seen.is_held:
+            self._held[seen.id] = seen
+        else:
+            self._idle[seen.id] = seen.length
         self._has_watchers.unpark_all()
         await woken.wait()
 
@@ -58,11 +77,9 @@ class DatabaseBoard(Board):
             while not self.watchers:
                 await self._has_watchers.park()
             await trio.sleep(POLL - trio.current_time() % POLL)
-            marks = [mark for watcher in self.watchers.values() if (mark := watcher.mark)]
-            await self._wake_those(self._database.changed, [m for m in marks if m.is_held])
-            if count % 2:  # Whatever happens to an idle conversation adds a record.
-                idle = {mark.id: mark.length for mark in marks if not mark.is_held}
-                await self._wake_those(self._database.grown, idle)
+            await self._wake_those(self._database.changed, [*self._held.values()])
+            if count % 2:
+                await self._wake_those(self._database.grown, self._idle.copy())
 
     async def _wake_those(self, query: Callable[[Any], Sequence[str]], among: Sized) -> None:
         if len(among):
