@@ -76,7 +76,7 @@ class DatabaseBoard(Board):
         for count in itertools.count():
             while not self.watchers:
                 await self._has_watchers.park()
-            await trio.sleep(POLL - trio.current_time() % POLL)
+            await trio.sleep(POLL)
             await self._wake_those(self._database.changed, [*self._held.values()])
             if count % 2:
                 await self._wake_those(self._database.grown, self._idle.copy())
