@@ -104,7 +104,11 @@ class Owner:
         self._wake_followers()
 
     def receive_steering(self, line: str) -> None:
-        """If the reply has parked and resumed since, the sender has been told that it was late."""
+        """Pass a `steering_line` to the active reply, if that is still the one that it is for.
+
+        A reply may park and resume while the line is on its way. Its sender has then been told
+        that the text came too late, and may send it again as a prompt. So we must not use it.
+        """
         opened_at, text = json.loads(line)
         if self._active and self._active.has_opened and opened_at == self.log.latest.opened_at:
             self._active.steer(text)

@@ -199,6 +199,10 @@ class Attempt:
         return draft.message(complete=complete), report
 
     def _estimated_input(self) -> int:
-        """`Question.tokens` goes by the provider's last count. Without one, it errs high."""
+        """The request's tokens, for when the provider has not counted them.
+
+        `Question.tokens` builds on the provider's count of an earlier request. If there has been
+        none, it has a margin that is meant for compaction, so we go by the size alone.
+        """
         question, view = self._question, self._context.recorder.log.history.for_models
         return max(tokens_in(question.size), question.tokens if view.counted_tokens else 0)

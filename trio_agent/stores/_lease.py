@@ -41,7 +41,8 @@ class ThreadedLease(Lease):
         self._timeout = timeout
         self._on_release = on_release
         self._latest_job: Job[bool] | None = None  # The next has to come after it.
-        self._latest_post: Job[None] | None = None  # Likewise. No other job waits for a post.
+        # Posts keep an order of their own, so that a slow one never holds up a write or a release.
+        self._latest_post: Job[None] | None = None
         self._expires = trio.current_time() + timeout  # At the earliest.
         self._loss: str | None = None
 
