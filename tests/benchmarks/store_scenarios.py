@@ -81,6 +81,9 @@ async def reloaded(url, size):
     return {"first": first, "again": second / first, "step": steps.longest / first}
 
 
+DELTAS = 10
+
+
 class CallsThenStreams:
     async def stream(self, request, emit):
         if request.messages[-1].role == "user":
@@ -89,13 +92,13 @@ class CallsThenStreams:
                 Call(index=0, id="a", name="work", arguments=arguments), Finish("tool_calls")
             )
         else:
-            for _ in range(10):
+            for _ in range(DELTAS):
                 await emit(Text("word "))
             await trio.sleep_forever()
 
 
 async def crowd(store, size):
-    """`size` replies each run a tool and begin to stream. Then they are all stopped at once."""
+    """`size` replies each run a tool and stream some text. Then they are all stopped at once."""
     agent = Agent(CallsThenStreams(), tools=[work])
     replies, streaming, all_streaming = [], set(), trio.Event()
 
@@ -103,8 +106,10 @@ async def crowd(store, size):
         conversation = await store.load(id) if store else Conversation(id=id)
         async with agent.reply("Go.", conversation) as reply:
             replies.append(reply)
+            deltas = 0
             async for event in reply:
-                if isinstance(event, events.TextDelta):
+                # All of them, or the replies in memory would be stopped after less work.
+                if isinstance(event, events.TextDelta) and (deltas := deltas + 1) == DELTAS:
                     streaming.add(id)
                     if len(streaming) == size:
                         all_streaming.set()
