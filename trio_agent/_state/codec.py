@@ -45,11 +45,12 @@ _PART_TAGS: dict[type, str] = {
     ToolResult: "result",
     Attachment: "attachment",
 }
+_COMPACT, _SPACED = json.JSONEncoder(separators=(",", ":")), json.JSONEncoder()
 
 
 def encode(record: Record) -> str:
     """The record as ASCII, which any text column can hold, NUL characters included."""
-    return _checked_json(lambda: _unstructure(record), decode, (",", ":"))
+    return _checked_json(lambda: _unstructure(record), decode, _COMPACT)
 
 
 def decode(text: str) -> Record:
@@ -72,7 +73,7 @@ def reads_back_as(ours: Record, stored: Record) -> bool:
 def encode_document(conversation_id: str, records: Iterable[Record]) -> str:
     head = {"version": DOCUMENT_VERSION, "id": conversation_id}
     return _checked_json(
-        lambda: {**head, "records": [*map(_unstructure, records)]}, decode_document, None
+        lambda: {**head, "records": [*map(_unstructure, records)]}, decode_document, _SPACED
     )
 
 
@@ -104,11 +105,11 @@ def check_version(what: str, version: object, newest: int) -> None:
 def _checked_json(
     make_data: Callable[[], object],
     read_back: Callable[[str], object],
-    separators: tuple[str, str] | None,
+    encoder: json.JSONEncoder,
 ) -> str:
     """One unreadable record would make its whole conversation unreadable, so we try it first."""
     try:
-        text = json.dumps(make_data(), separators=separators)
+        text = encoder.encode(make_data())
         read_back(text)
     except Exception as error:
         raise StoreError(
@@ -157,11 +158,11 @@ def _check_sense(record: Record) -> None:
 
 def _exactly(value: Any, kind: type) -> Any:
     """By default cattrs converts, and would read the number 5 as the text "5"."""
+    if type(value) is kind:
+        return value
     if issubclass(kind, enum.Enum):
         return kind(value)
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
-    return value
+    raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
 
 
 @functools.cache
@@ -194,7 +195,8 @@ def _converter() -> "cattrs.Converter":
     def tuple_hook(kind: Any) -> Callable[[Any, object], tuple[Any, ...]]:
         """By default cattrs takes anything that it can iterate, such as text."""
         item = typing.get_args(kind)[0]
-        return lambda items, _: tuple([converter.structure(i, item) for i in _exactly(items, list)])
+        hook = converter.get_structure_hook(item)
+        return lambda items, _: tuple([hook(each, item) for each in _exactly(items, list)])
 
     # A field whose name is damaged would otherwise be skipped, and get its default.
     converter = cattrs.Converter(
