@@ -54,8 +54,12 @@ class Posting(NamedTuple):
 class Seat(Protocol):
     """A lease holder's side of the board."""
 
-    async def post(self, posting: Posting) -> None:
-        """Adds nothing if the lease has gone. If this is cancelled, it may happen all the same."""
+    def post(self, posting: Posting, then: Callable[[Exception | None], None]) -> None:
+        """Begin the change, and call `then` with its error, or None, once it is over.
+
+        Changes happen in order. One adds nothing if the lease has gone. `then` may be called from
+        outside any task of the caller's, and must not raise.
+        """
 
     def leave(self) -> None: ...
 
@@ -141,10 +145,11 @@ class _LocalSeat:
         self.posts: dict[int, str] = {}
         self._leave = leave
 
-    async def post(self, posting: Posting) -> None:
+    def post(self, posting: Posting, then: Callable[[Exception | None], None]) -> None:
         for first, last in posting.removes:
             self.posts = {n: text for n, text in self.posts.items() if not first <= n <= last}
         self.posts.update(posting.adds)
+        then(None)
 
     def leave(self) -> None:
         self._leave()

@@ -2,14 +2,17 @@
 
 The reply only appends to the log in memory, which never waits. A task of the writer's follows
 behind it, and writes each batch of new records to the store. Where a record has to be durable
-before the reply may go on, the reply waits with `Owner.wait_saved`.
+before the reply may go on, the reply waits with `Owner.wait_saved`. Between writes, the same task
+posts live text for followers, and does not wait for that.
 
 A stop does not cancel that task, because then nobody would know whether its write had happened.
 It is shielded, and gets a deadline once the reply has no more use for it.
 """
 
 import contextlib
+import math
 from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 import trio
 
@@ -21,6 +24,8 @@ from .owner import ActiveReply, Owner
 from .poster import Poster
 from .storage import Lease
 
+T = TypeVar("T")
+
 # The share of the grace that tools get. The rest is for writing how they ended.
 TOOLS_SHARE = 0.8
 # If a shielded tool outlasts the whole grace, the last write gets as long again, up to this.
@@ -28,9 +33,9 @@ OVERTIME = 1.0  # Seconds.
 
 
 class Writer:
-    """Owns one reply's lease, and the tasks that write under it, watch it and post live text.
+    """Owns one reply's lease, the task that writes under it, and the task that watches it.
 
-    None of the tasks raises. They hand their errors to `fail`, which stops the reply.
+    Neither task raises. They hand their errors to `fail`, which stops the reply.
     """
 
     def __init__(
@@ -44,26 +49,25 @@ class Writer:
         self._reply = reply
         self._grace = grace
         self._fail = fail
-        self._lease: Lease | None = None  # Set once the conversation is ours and up to date.
+        self._has_lease = False  # Set once the conversation is ours and up to date.
         self._poster: Poster | None = None
         self._lease_decided = trio.Event()
         self._reply_closed = False
         self._writing_scope = trio.CancelScope(shield=True)
+        self._watching_scope = trio.CancelScope()
         self._idle = trio.lowlevel.ParkingLot()
 
-    async def write_during(self, run_and_close_reply: Callable[[], Awaitable[None]]) -> None:
+    async def write_during(
+        self, run_and_close_reply: Callable[[T], Awaitable[None]], argument: T
+    ) -> None:
         """Return once the reply has closed, its records are written and the lease is released."""
-        helpers = {self._watch_lease: trio.CancelScope(), self._post: trio.CancelScope()}
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._hold_lease, name="trio_agent store writer")
-            for work, scope in helpers.items():
-                nursery.start_soon(self._help, work, scope, name="trio_agent store helper")
-            await run_and_close_reply()
+            nursery.start_soon(self._hold_lease, nursery, name="trio_agent store writer")
+            await run_and_close_reply(argument)
             self._reply_closed = True
             self._give_up_at(self._last_write_deadline())
-            self._idle.unpark_all()
-            for scope in helpers.values():
-                scope.cancel()
+            self._wake()
+            self._watching_scope.cancel()
             nursery.cancel_scope.shield = True
 
     @property
@@ -83,7 +87,7 @@ class Writer:
             self._give_up_at(self._grace.deadline)
             with trio.CancelScope(shield=True):
                 await self._lease_decided.wait()
-        return self._lease is not None
+        return self._has_lease
 
     def _give_up_at(self, deadline: float) -> None:
         self._writing_scope.deadline = min(self._writing_scope.deadline, deadline)
@@ -100,23 +104,25 @@ class Writer:
         return max(deadline, now + self._grace.seconds * (1 - TOOLS_SHARE))
 
     @trio.lowlevel.enable_ki_protection
-    async def _hold_lease(self) -> None:
+    async def _hold_lease(self, nursery: trio.Nursery) -> None:
         try:
             with self._writing_scope:
                 lease = await self._owner.acquire_lease(self._reply.id)
-                poster = self._poster = Poster(self._owner)
                 try:
+                    poster = self._poster = Poster(self._owner, self._wake)
                     await self._owner.catch_up(self._reply)
                     await poster.look_for_leftovers()
-                    self._lease = lease
+                    nursery.start_soon(self._watch_lease, lease, name="trio_agent lease watcher")
+                    self._has_lease = True
                     self._lease_decided.set()
-                    await self._write_until_closed(lease)
-                    await poster.clear()
+                    await self._write_until_closed(lease, poster)
+                    poster.clear()
                 finally:
                     try:
                         await _release(lease)
                     finally:
-                        poster.leave()
+                        if self._poster:
+                            self._poster.leave()
             all_written = self._reply_closed and not self._owner.has_unsaved
             if self._writing_scope.cancelled_caught and not all_written:
                 raise StoreError(
@@ -128,15 +134,18 @@ class Writer:
         finally:
             self._lease_decided.set()
 
-    async def _write_until_closed(self, lease: Lease) -> None:
+    async def _write_until_closed(self, lease: Lease, poster: Poster) -> None:
         owner = self._owner
         owner.log.on_append.append(self._wake)
         try:
             while owner.has_unsaved or not self._reply_closed:
+                update = None if self._reply_closed else poster.gather()
                 if owner.has_unsaved:
                     await owner.save(lease)
-                else:
-                    await self._idle.park()
+                elif update is None:
+                    await self._wait_for_work(poster.due)
+                if update is not None:
+                    poster.post(update)
         except Exception as error:
             # The reply stops now, but its running tools have yet to give their results. The store
             # may have recovered by the time they have, so we try once more then.
@@ -148,30 +157,24 @@ class Writer:
         finally:
             owner.log.on_append.remove(self._wake)
 
-    def _wake(self, _: object) -> None:
-        self._idle.unpark_all()
+    async def _wait_for_work(self, deadline: float) -> None:
+        with trio.move_on_at(deadline) if deadline < math.inf else contextlib.nullcontext():
+            await self._idle.park()
+
+    def _wake(self, _: object = None) -> None:
+        if self._idle:
+            self._idle.unpark_all()
 
     @trio.lowlevel.enable_ki_protection
-    async def _help(self, work: Callable[[], Awaitable[None]], scope: trio.CancelScope) -> None:
-        """Do some work from when the reply has the lease until it closes."""
+    async def _watch_lease(self, lease: Lease) -> None:
+        """Stop the reply when another process asks for that, or when the lease is lost."""
         try:
-            with scope:
-                await self._lease_decided.wait()
-                if self._lease is not None:
-                    await work()
+            with self._watching_scope:
+                await lease.watch()
+                self._reply.interrupt()
         except BaseException as error:
             if not self._reply_closed:
                 self._fail(error)
-
-    async def _watch_lease(self) -> None:
-        """Stop the reply when another process asks for that, or when the lease is lost."""
-        assert self._lease is not None
-        await self._lease.watch()
-        self._reply.interrupt()
-
-    async def _post(self) -> None:
-        assert self._poster is not None
-        await self._poster.post_until_cancelled()
 
 
 async def _release(lease: Lease) -> None:

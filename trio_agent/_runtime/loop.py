@@ -161,7 +161,7 @@ class Loop:
             if self._writer is None:
                 await self._run_until_closed(opening)
             else:
-                await self._writer.write_during(lambda: self._run_until_closed(opening))
+                await self._writer.write_during(self._run_until_closed, opening)
         # If a Stop found nothing to close, then no reply opened, and we publish no ReplyEnded.
         nothing_to_close = opening is Reopen.TO_CLOSE and not self.has_opened
         self._end(announce=not nothing_to_close)

@@ -11,6 +11,7 @@ and the job is tried again until it has been refused for `timeout` seconds.
 
 import collections
 import contextlib
+import functools
 import math
 import threading
 import time
@@ -41,7 +42,21 @@ class Job(Generic[T]):
         function: Takes a list of requests, and returns a result or an exception for each.
         size: About how many bytes the request has. One of `BATCH_BYTES` runs alone.
         on_failure: Called, in one of the store's threads, if the job fails.
+        on_done: Called, in trio's thread, with its result or its error. `wait` sets this.
     """
+
+    __slots__ = (
+        "first_refused",
+        "function",
+        "kind",
+        "on_done",
+        "on_failure",
+        "outcome",
+        "request",
+        "size",
+        "submitted",
+        "successors",
+    )
 
     def __init__(
         self,
@@ -58,9 +73,9 @@ class Job(Generic[T]):
         self.on_failure = on_failure
         self.submitted = time.monotonic()
         self.first_refused = math.inf
-        self.successors: list[Job[Any]] | None = []  # None once it is over.
+        self.successors: tuple[Job[Any], ...] | None = ()  # None once it is over.
         self.outcome: T | Exception | None = None
-        self.done = trio.Event()
+        self.on_done: Callable[[Any], object] | None = None
 
     @staticmethod
     def alone(function: Callable[..., T], *arguments: object) -> "Job[T]":
@@ -69,17 +84,28 @@ class Job(Generic[T]):
         job.kind = function
         return job
 
+    @property
+    def is_over(self) -> bool:
+        return self.successors is None
+
+    @trio.lowlevel.enable_ki_protection
     async def wait(self) -> T:
+        """Call this in the same task step as `Jobs.submit`."""
+        self.on_done = functools.partial(_resume, trio.lowlevel.current_task())
         try:
-            await self.done.wait()
+            await trio.lowlevel.wait_task_rescheduled(self._stop_waiting)
         except trio.Cancelled:
             # A busy trio may notice a deadline before it hears from our threads. A write that has
             # happened must not be reported as one that may not have.
-            if self.successors is not None or isinstance(self.outcome, Exception):
+            if not self.is_over or isinstance(self.outcome, Exception):
                 raise
         if isinstance(self.outcome, Exception):
             raise self.outcome
         return cast(T, self.outcome)
+
+    def _stop_waiting(self, _: object) -> trio.lowlevel.Abort:
+        self.on_done = None
+        return trio.lowlevel.Abort.SUCCEEDED
 
 
 class Jobs:
@@ -118,7 +144,7 @@ class Jobs:
             raise StoreError("the store is not open: its `async with` block has ended")
         with self._changed:
             if after is not None and after.successors is not None:
-                after.successors.append(job)
+                after.successors += (job,)
             else:
                 if job.kind not in self._queues and self._may_start(job):
                     self._call_a_worker()
@@ -257,7 +283,13 @@ class Jobs:
 
 def _wake(jobs: list[Job[Any]]) -> None:
     for job in jobs:
-        job.done.set()
+        if on_done := job.on_done:
+            job.on_done = None
+            on_done(job.outcome)
+
+
+def _resume(task: trio.lowlevel.Task, _: object) -> None:
+    trio.lowlevel.reschedule(task)
 
 
 def _copy_of(error: Exception) -> Exception:

@@ -75,28 +75,33 @@ class ThreadedLease(Lease):
             )
         self.renewed(asked_at)
 
-    @trio.lowlevel.enable_ki_protection
-    async def post(self, posting: Posting) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
+    def post(self, posting: Posting, then: Callable[[Exception | None], None]) -> None:
         size = sum(len(text) for _, text in posting.adds)
         job = Job(self._database.post, Post(self._id, self.token, posting), size=size)
-        self._latest_post = self._jobs.submit(job, after=self._latest_post)
-        await job.wait()
+        job.on_done = then
+        try:
+            self._latest_post = self._jobs.submit(job, after=self._latest_post)
+        except StoreError as error:
+            then(error)
 
     def leave(self) -> None:
         self.on_steering = None
 
     async def watch(self) -> None:
-        # The checkpoint comes first. Suppose that the worker freezes until its lease has expired.
-        # When it wakes, we must raise in that very step, or a tool could start in the next one.
-        await trio.lowlevel.checkpoint()
-        while not self._news.is_set() and trio.current_time() < self._expires:
+        # No checkpoint follows the wait. Suppose that the worker freezes until its lease has
+        # expired. When it wakes, we must raise in that step, or a tool could start in the next.
+        if not self._is_quiet():
+            await trio.lowlevel.checkpoint()
+        while self._is_quiet():
             with trio.move_on_at(self._expires):
                 await self._news.wait()
         if not self._news.is_set():
             self.lose("it could not be renewed in time")
         if self._loss:
             raise StoreError(self._loss)
+
+    def _is_quiet(self) -> bool:
+        return not self._news.is_set() and trio.current_time() < self._expires
 
     def release_soon(self) -> Job[None] | None:
         self._on_release(self.token)

@@ -157,12 +157,12 @@ class ThreadedStore(Store):
             conversation_id,
             reply_id,
             self._lease_timeout,
-            on_release=lambda token: self._leases.pop(token, None),
+            on_release=self._forget_lease,
         )
         try:
             is_ours = await lease.take(after=self._given_up.pop(conversation_id, None))
         except BaseException:
-            while self._given_up and next(iter(self._given_up.values())).done.is_set():
+            while self._given_up and next(iter(self._given_up.values())).is_over:
                 del self._given_up[next(iter(self._given_up))]
             if release := lease.release_soon():
                 self._given_up[conversation_id] = release
@@ -172,6 +172,9 @@ class ThreadedStore(Store):
         self._leases[lease.token] = self._latest_leases[conversation_id] = lease
         self._has_leases.unpark_all()
         return lease
+
+    def _forget_lease(self, token: str) -> None:
+        self._leases.pop(token, None)
 
     def _take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
         """A subclass may wrap the lease that `acquire` gives, so we find ours by the id."""
