@@ -133,14 +133,16 @@ async def crowd(store, size):
 
 @on_trio
 async def crowded(url, size):
+    """Each run leaves the heap slower for the next, so a store's has one in memory on each side."""
     await crowd(None, 20)
-    memory, figures = await crowd(None, size), {}
+    after, figures = await crowd(None, size), {}
     for name, new_store in STORES.items():
         async with new_store() as (store, *_):
             await crowd(store, 20)
             stored = await crowd(store, size)
         assert stored["stored"] == size
-        figures[name] = stored["cpu"] / memory["cpu"]
+        before, after = after, await crowd(None, size)
+        figures[name] = stored["cpu"] / ((before["cpu"] + after["cpu"]) / 2)
     return figures
 
 
