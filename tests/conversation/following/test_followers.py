@@ -10,10 +10,11 @@ import trio
 
 from trio_agent import Agent, Conversation, ToolContext, events
 from trio_agent.errors import InvalidCursor, StoreError, UsageError
+from trio_agent.models import Finish, Text
 from trio_agent.testing import ScriptedModel, Turn
 
 from ...stores.support import MemoryLease, MemoryStore
-from ...support import Rig, call
+from ...support import Rig, Streaming, call
 from . import following, history, names, paced, story
 
 
@@ -161,3 +162,25 @@ async def test_a_stuck_follower_neither_slows_a_reply_nor_piles_up(stored, autoj
         async for event in follower:
             if isinstance(event, events.ReplyEnded):
                 break
+
+
+@pytest.mark.parametrize(("busy", "least", "most"), [(0, 0, 0.3), (0.4, 0.4, 1.3), (60, 2, 2.3)])
+async def test_a_late_post_puts_off_the_next_and_loses_nothing(busy, least, most, autojump_clock):
+    async def talk(emit):
+        await emit(Text("one "))
+        autojump_clock.jump(busy)  # Other work holds up the event loop.
+        await told.until_text("one ")
+        waits = []
+        for word in ("two ", "three"):
+            began = trio.current_time()
+            await emit(Text(word))
+            await told.until_text(word)
+            waits.append(trio.current_time() - began)
+        assert least <= waits[0] <= most
+        assert waits[1] <= 0.3
+        await emit(Finish())
+
+    conversation = await MemoryStore(latency=0).load("chat")
+    async with following(conversation) as told:
+        await Agent(Streaming(talk)).run("hi", conversation)
+    assert told.text == "one two three"
