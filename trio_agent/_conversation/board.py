@@ -12,7 +12,8 @@ from typing import NamedTuple, Protocol
 
 import trio
 
-from .storage import RecordStorage
+from ..errors import StoreError
+from .storage import Lease, RecordStorage
 
 LOCAL_POLL = 0.25  # Seconds between a follower's reads of a user's own store.
 
@@ -59,6 +60,12 @@ class Seat(Protocol):
 
         Changes happen in order. One adds nothing if the lease has gone. `then` may be called from
         outside any task of the caller's, and must not raise.
+        """
+
+    def watch_for_holder(self, lease: Lease, then: Callable[[StoreError | None], None]) -> bool:
+        """Call `then` when `lease.watch()` would end, with its error or None.
+
+        That spares each reply a task. Returns False if only `lease.watch()` itself can tell.
         """
 
     def leave(self) -> None: ...
@@ -150,6 +157,9 @@ class _LocalSeat:
             self.posts = {n: text for n, text in self.posts.items() if not first <= n <= last}
         self.posts.update(posting.adds)
         then(None)
+
+    def watch_for_holder(self, lease: Lease, then: Callable[[StoreError | None], None]) -> bool:
+        return False
 
     def leave(self) -> None:
         self._leave()

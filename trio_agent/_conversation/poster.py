@@ -49,6 +49,7 @@ class Poster:
     Attributes:
         due: When there is next something to post. It is infinite while a post is on its way.
         left_behind: The notes of a worker that died in the middle of this conversation.
+        seat: The reply's side of the board.
     """
 
     def __init__(self, owner: Owner, on_due: Callable[[], None]) -> None:
@@ -59,7 +60,7 @@ class Poster:
         self._on_due = on_due
         assert owner.board is not None
         self._board = owner.board
-        self._seat = self._board.take_seat(owner.id, owner.receive_steering)
+        self.seat = self._board.take_seat(owner.id, owner.receive_steering)
         self._posted = 0  # The number of the last note that is known to be there.
         self._spans: set[_Span] = set()
         self._last_leftover = 0  # The number of the newest post of a worker that died.
@@ -120,7 +121,7 @@ class Poster:
 
     def post(self, update: Update) -> None:
         self._spans |= update.added  # Even a post that fails may have been written.
-        self._seat.post(update.posting, functools.partial(self._after_post, update))
+        self.seat.post(update.posting, functools.partial(self._after_post, update))
 
     def _after_post(self, update: Update, error: Exception | None) -> None:
         now = trio.current_time()
@@ -138,11 +139,11 @@ class Poster:
         """Remove all posts so far, unless they hold words that the store's records lack."""
         last, owner = max([self._last_leftover, *(s.last for s in self._spans)]), self._owner
         if last and owner.log.latest.reason and not owner.has_unsaved:
-            self._seat.post(Posting((), [(0, last)]), self._tell_of)
+            self.seat.post(Posting((), [(0, last)]), self._tell_of)
 
     def leave(self) -> None:
         self._owner.live.on_change.remove(self._note_news)
-        self._seat.leave()
+        self.seat.leave()
 
     def _tell_of(self, error: Exception | None) -> None:
         if error is None:

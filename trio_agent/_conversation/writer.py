@@ -33,7 +33,10 @@ OVERTIME = 1.0  # Seconds.
 
 
 class Writer:
-    """Owns one reply's lease, the task that writes under it, and the task that watches it.
+    """Owns one reply's lease, and the task that writes under it.
+
+    Our own stores tell us when the reply has to stop. With a user's store, a second task waits for
+    that in `Lease.watch`.
 
     Neither task raises. They hand their errors to `fail`, which stops the reply.
     """
@@ -54,7 +57,6 @@ class Writer:
         self._lease_decided = trio.Event()
         self._reply_closed = False
         self._writing_scope = trio.CancelScope(shield=True)
-        self._watching_scope = trio.CancelScope()
         self._idle = trio.lowlevel.ParkingLot()
 
     async def write_during(
@@ -67,8 +69,8 @@ class Writer:
             self._reply_closed = True
             self._give_up_at(self._last_write_deadline())
             self._wake()
-            self._watching_scope.cancel()
             nursery.cancel_scope.shield = True
+            nursery.cancel_scope.cancel()  # This ends the watching. The writing is shielded.
 
     @property
     def left_behind(self) -> Sequence[Note]:
@@ -112,7 +114,8 @@ class Writer:
                     poster = self._poster = Poster(self._owner, self._wake)
                     await self._owner.catch_up(self._reply)
                     await poster.look_for_leftovers()
-                    nursery.start_soon(self._watch_lease, lease, name="trio_agent lease watcher")
+                    if not poster.seat.watch_for_holder(lease, self._stop_reply):
+                        nursery.start_soon(self._watch, lease, name="trio_agent lease watcher")
                     self._has_lease = True
                     self._lease_decided.set()
                     await self._write_until_closed(lease, poster)
@@ -142,8 +145,11 @@ class Writer:
                 update = None if self._reply_closed else poster.gather()
                 if owner.has_unsaved:
                     await owner.save(lease)
+                elif update is None and poster.due == math.inf:
+                    await self._idle.park()
                 elif update is None:
-                    await self._wait_for_work(poster.due)
+                    with trio.move_on_at(poster.due):
+                        await self._idle.park()
                 if update is not None:
                     poster.post(update)
         except Exception as error:
@@ -157,24 +163,26 @@ class Writer:
         finally:
             owner.log.on_append.remove(self._wake)
 
-    async def _wait_for_work(self, deadline: float) -> None:
-        with trio.move_on_at(deadline) if deadline < math.inf else contextlib.nullcontext():
-            await self._idle.park()
-
     def _wake(self, _: object = None) -> None:
         if self._idle:
             self._idle.unpark_all()
 
     @trio.lowlevel.enable_ki_protection
-    async def _watch_lease(self, lease: Lease) -> None:
-        """Stop the reply when another process asks for that, or when the lease is lost."""
+    async def _watch(self, lease: Lease) -> None:
         try:
-            with self._watching_scope:
-                await lease.watch()
-                self._reply.interrupt()
+            await lease.watch()
+            self._stop_reply(None)
         except BaseException as error:
-            if not self._reply_closed:
-                self._fail(error)
+            self._stop_reply(error)
+
+    def _stop_reply(self, error: BaseException | None) -> None:
+        """Another process has asked for a stop, or with an `error`, the lease may be lost."""
+        if self._reply_closed:
+            return
+        if error is None:
+            self._reply.interrupt()
+        else:
+            self._fail(error)
 
 
 async def _release(lease: Lease) -> None:

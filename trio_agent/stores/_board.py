@@ -2,19 +2,25 @@
 
 import contextlib
 import itertools
-from collections.abc import Awaitable, Callable, Sequence, Sized
-from typing import Any
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, Protocol, TypeVar
 
 import trio
 
 from .._conversation.board import Board, Glance, Mark, Seat
 from .._conversation.storage import RecordStorage
 from ._database import Database, Read
-from ._jobs import Job, Jobs
+from ._jobs import Job
 
 # The seconds between looks at a conversation that is held. With the posters' beat, this bounds how
 # late a follower's text is. An idle one is looked at half as often.
 POLL = 0.1
+
+T = TypeVar("T")
+
+
+class RunJob(Protocol):
+    async def __call__(self, job: Job[T], /) -> T: ...
 
 
 class DatabaseBoard(Board):
@@ -28,12 +34,12 @@ class DatabaseBoard(Board):
         self,
         store: RecordStorage,
         database: Database,
-        open_jobs: Callable[[], Awaitable[Jobs]],
+        run: RunJob,
         take_seat: Callable[[str, Callable[[str], None]], Seat],
     ) -> None:
         super().__init__(store)
         self._database = database
-        self._open_jobs = open_jobs
+        self._run = run
         self._take_seat = take_seat
         self._held: dict[str, Mark] = {}
         self._idle: dict[str, int | None] = {}  # Whatever happens to one of these adds a record.
@@ -43,8 +49,7 @@ class DatabaseBoard(Board):
         return self._take_seat(conversation_id, on_steering)
 
     async def glance(self, conversation_id: str, after: int) -> Glance:
-        job = Job(self._database.glance, Read(conversation_id, after))
-        return await (await self._open_jobs()).submit(job).wait()
+        return await self._run(Job(self._database.glance, Read(conversation_id, after)))
 
     def wake(self, conversation_id: str) -> None:
         self._forget(conversation_id)
@@ -68,8 +73,7 @@ class DatabaseBoard(Board):
         await woken.wait()
 
     async def send_steering(self, conversation_id: str, line: str) -> None:
-        job = Job.alone(self._database.send_steering, conversation_id, line)
-        await (await self._open_jobs()).submit(job).wait()
+        await self._run(Job.alone(self._database.send_steering, conversation_id, line))
 
     @trio.lowlevel.enable_ki_protection  # A Ctrl-C below a system task would end `trio.run`.
     async def poll_forever(self) -> None:
@@ -84,7 +88,7 @@ class DatabaseBoard(Board):
     async def _wake_those(self, query: Callable[[Any], Sequence[str]], among: Sized) -> None:
         if len(among):
             with contextlib.suppress(Exception):  # Followers wait out an outage.
-                for id in await (await self._open_jobs()).submit(Job.alone(query, among)).wait():
+                for id in await self._run(Job.alone(query, among)):
                     self.wake(id)
 
     def wake_all(self) -> None:

@@ -1,7 +1,9 @@
 """The trio side of one lease."""
 
+import math
 import secrets
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import trio
 
@@ -18,6 +20,7 @@ class ThreadedLease(Lease):
     It is also its holder's seat at the board.
 
     Attributes:
+        expires: When it may run out, at the earliest. The store then calls `lose`.
         on_steering: Called with each line that has been sent to the holder.
     """
 
@@ -32,35 +35,50 @@ class ThreadedLease(Lease):
         on_release: Callable[[str], object],
     ) -> None:
         self.token = secrets.token_hex(16)
+        self.expires = trio.current_time() + timeout
         self.on_steering: Callable[[str], None] | None = None
         self._claim = Claim(conversation_id, self.token, reply_id)
-        self._news = trio.Event()
+        self._news = trio.Event()  # Set when the holder is asked to stop, or the lease is lost.
+        self._on_news: Callable[[StoreError | None], None] | None = None
         self._jobs = jobs
         self._database = database
         self._id = conversation_id
         self._timeout = timeout
         self._on_release = on_release
-        self._latest_job: Job[bool] | None = None  # The next has to come after it.
+        # A job runs on if its waiter is cancelled. Unless we saw it end, the next goes after it.
+        self._last_write: Job[bool] | None = None
         # Posts keep an order of their own, so that a slow one never holds up a write or a release.
-        self._latest_post: Job[None] | None = None
-        self._expires = trio.current_time() + timeout  # At the earliest.
+        self._last_post: Job[None] | None = None
         self._loss: str | None = None
 
     async def take(self, *, after: Job[None] | None) -> bool:
         """If this raises, the job runs on, and may yet get the lease. So call `release_soon`."""
-        job = Job(self._database.acquire, self._claim)
-        self._latest_job = self._jobs.submit(job, after=after)
-        return await job.wait()
+        return await self._run(Job(self._database.acquire, self._claim), after)
+
+    async def _run(self, job: Job[bool], after: Job[Any] | None) -> bool:
+        self._last_write = self._jobs.submit(job, after=after)
+        succeeded = await job.wait()
+        if self._last_write is job:
+            self._last_write = None
+        return succeeded
 
     def lose(self, why: str) -> None:
         self._loss = self._loss or f"the lease on conversation {self._id!r} is lost: {why}"
+        self.expires = math.inf
         self._news.set()
+        self._tell_holder()
 
     def ask_to_stop(self) -> None:
         self._news.set()
+        self._tell_holder()
+
+    def _tell_holder(self) -> None:
+        if self._on_news and self._news.is_set():
+            on_news, self._on_news = self._on_news, None
+            on_news(StoreError(self._loss) if self._loss else None)
 
     def renewed(self, asked_at: float) -> None:
-        self._expires = max(self._expires, asked_at + self._timeout)
+        self.expires = max(self.expires, asked_at + self._timeout)
 
     @trio.lowlevel.enable_ki_protection
     async def append(self, start: int, records: Sequence[str]) -> None:
@@ -68,8 +86,7 @@ class ThreadedLease(Lease):
         # Tried even if we fear it lost: only the database knows, and it does the fencing.
         asked_at, request = trio.current_time(), Append(self._id, self.token, start, records)
         job = Job(self._database.append, request, size=sum(map(len, records)))
-        self._latest_job = self._jobs.submit(job, after=self._latest_job)
-        if not await job.wait():
+        if not await self._run(job, self._last_write):
             raise StoreError(
                 f"conversation {self._id!r} was not written: its lease is lost, or it has changed"
             )
@@ -80,28 +97,24 @@ class ThreadedLease(Lease):
         job = Job(self._database.post, Post(self._id, self.token, posting), size=size)
         job.on_done = then
         try:
-            self._latest_post = self._jobs.submit(job, after=self._latest_post)
+            self._last_post = self._jobs.submit(job, after=self._last_post)
         except StoreError as error:
             then(error)
 
+    def watch_for_holder(self, lease: Lease, then: Callable[[StoreError | None], None]) -> bool:
+        if lease is not self:  # A subclass of the store has wrapped it, and may watch for more.
+            return False
+        self._on_news = then
+        self._tell_holder()
+        return True
+
     def leave(self) -> None:
-        self.on_steering = None
+        self.on_steering = self._on_news = None
 
     async def watch(self) -> None:
-        # No checkpoint follows the wait. Suppose that the worker freezes until its lease has
-        # expired. When it wakes, we must raise in that step, or a tool could start in the next.
-        if not self._is_quiet():
-            await trio.lowlevel.checkpoint()
-        while self._is_quiet():
-            with trio.move_on_at(self._expires):
-                await self._news.wait()
-        if not self._news.is_set():
-            self.lose("it could not be renewed in time")
+        await self._news.wait()
         if self._loss:
             raise StoreError(self._loss)
-
-    def _is_quiet(self) -> bool:
-        return not self._news.is_set() and trio.current_time() < self._expires
 
     def release_soon(self) -> Job[None] | None:
         self._on_release(self.token)
@@ -109,7 +122,7 @@ class ThreadedLease(Lease):
             return None
         database, claim = self._database, self._claim
         job = Job(database.release, claim, on_failure=lambda: database.release_later(claim))
-        return self._jobs.submit(job, after=self._latest_job)
+        return self._jobs.submit(job, after=self._last_write)
 
     @trio.lowlevel.enable_ki_protection
     async def release(self) -> None:

@@ -51,11 +51,12 @@ class ThreadedStore(Store):
         self._jobs: Jobs | None = None
         self._leases: dict[str, ThreadedLease] = {}
         self._latest_leases = weakref.WeakValueDictionary[str, ThreadedLease]()  # By conversation.
-        self._board = DatabaseBoard(self, database, self._open_jobs, self._take_seat)
+        self._board = DatabaseBoard(self, database, self._run, self._take_seat)
         # The releases that undo cancelled acquires. A new try for that id must not overtake one.
         self._given_up: dict[str, Job[None]] = {}
         self._has_leases = trio.lowlevel.ParkingLot()
         self._poller_scope = trio.CancelScope()
+        self._until_expiry = trio.CancelScope()  # Its deadline is no later than any lease's.
 
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> Self:
@@ -96,8 +97,11 @@ class ThreadedStore(Store):
         return self._jobs
 
     @trio.lowlevel.enable_ki_protection
+    async def _run(self, job: Job[T]) -> T:
+        return await (await self._open_jobs()).submit(job).wait()
+
     async def _call(self, function: Callable[..., T], *arguments: object) -> T:
-        return await (await self._open_jobs()).submit(Job.alone(function, *arguments)).wait()
+        return await self._run(Job.alone(function, *arguments))
 
     @trio.lowlevel.enable_ki_protection
     async def load(self, conversation_id: str) -> Conversation:
@@ -128,8 +132,8 @@ class ThreadedStore(Store):
         check_count("start", start)
         request, records, size = Read(conversation_id, start), None, 0
         while records is None:  # It was too long for a batch, so now it goes alone.
-            job = (await self._open_jobs()).submit(Job(self._database.read, request, size=size))
-            records, size = await job.wait(), BATCH_BYTES
+            records = await self._run(Job(self._database.read, request, size=size))
+            size = BATCH_BYTES
         return records
 
     async def interrupt(self, conversation_id: str, reply_id: str | None) -> str | None:
@@ -171,6 +175,7 @@ class ThreadedStore(Store):
             raise _busy(conversation_id)
         self._leases[lease.token] = self._latest_leases[conversation_id] = lease
         self._has_leases.unpark_all()
+        self._until_expiry.deadline = min(self._until_expiry.deadline, lease.expires)
         return lease
 
     def _forget_lease(self, token: str) -> None:
@@ -187,7 +192,23 @@ class ThreadedStore(Store):
         with scope:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._board.poll_forever, name="trio_agent store followers")
+                nursery.start_soon(self._expire_leases, name="trio_agent store expiry")
                 await self._look_after_leases()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _expire_leases(self) -> None:
+        """Suppose that the worker freezes until its leases have expired.
+
+        Their replies have to be stopped in the first tick after it wakes, or a tool could start in
+        the second. So this waits for nothing but the time.
+        """
+        while True:
+            for lease in list(self._leases.values()):
+                if lease.expires <= trio.current_time():
+                    lease.lose("it could not be renewed in time")
+            first = min((lease.expires for lease in self._leases.values()), default=math.inf)
+            with trio.move_on_at(first) as self._until_expiry:
+                await trio.sleep_forever()
 
     async def _look_after_leases(self) -> None:
         """One query serves all the leases of this store."""
