@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from typing import ClassVar
 
 import pytest
 import trio
@@ -31,8 +32,13 @@ class Striker:
     to the same, and count as one.
     """
 
+    # Whether a function is protected depends only on its own code, and on whether its caller is.
+    # To ask trio at each call, which walks the stack, would take most of a sweep's time.
+    answers: ClassVar = {}
+
     def __init__(self, position):
         self.left, self.struck, self.step_counted = position, False, False
+        self.is_protected = {}  # By the id of the frame.
 
     def arm(self):
         trio.lowlevel.add_instrument(self)
@@ -42,16 +48,18 @@ class Striker:
         self.step_counted = False
 
     def on_call(self, frame, event, _):
-        if not frame.f_code.co_filename.startswith(TRACED):
-            return None
+        code, caller = frame.f_code, self.is_protected.get(id(frame.f_back))
+        if caller is None or (protected := self.answers.get((id(code), caller))) is None:
+            protected = self.answers[id(code), caller] = trio.lowlevel.currently_ki_protected()
+        self.is_protected[id(frame)] = protected
         # No line of it would count. A coroutine comes here again whenever it is resumed.
-        if self.step_counted and trio.lowlevel.currently_ki_protected():
+        if (protected and self.step_counted) or not code.co_filename.startswith(TRACED):
             return None
         return self.on_line
 
     def on_line(self, frame, event, _):
         if event == "line" and not self.struck and trio.lowlevel.in_trio_task():
-            if trio.lowlevel.currently_ki_protected():
+            if self.is_protected[id(frame)]:
                 if self.step_counted:
                     return self.on_line
                 self.step_counted = True
