@@ -13,10 +13,12 @@ nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.download_python = "never"
 nox.options.error_on_missing_interpreters = False
 
-# Unless one is named, the sessions run side by side. One more than there are cores keeps those busy
-# while a test waits for a process.
+# Unless one is named, the sessions run side by side. All six suites begin at once, because one that
+# began late would finish alone, with the other cores idle.
 if not {"-s", "--session", "--sessions"} & set(sys.argv):
-    nox.options.parallel = (os.cpu_count() or 1) + 1
+    nox.options.parallel = 6
+if set(sys.argv[1:]) <= {"--error-on-missing-interpreters"}:
+    os.environ["TRIO_AGENT_WHOLE_MATRIX"] = "1"  # Each session has a process, and arguments, anew.
 
 # pyenv's shims run only the versions that are active, so offer nox the real directories as well.
 PYENV = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
@@ -57,6 +59,11 @@ def run_pytest(session: nox.Session, *arguments: str) -> None:
     session.run("pytest", "--import-mode=append", *arguments)
 
 
+def tests_that_bare_may_skip() -> set[str]:
+    files = (path for path in Path("tests").rglob("*.py") if b"importorskip" in path.read_bytes())
+    return {str(path if path.name.startswith("test_") else path.parent) for path in files}
+
+
 def at_lower_bound(text: str) -> str:
     requirement = Requirement(text)
     if not any(clause.operator == ">=" for clause in requirement.specifier):
@@ -85,7 +92,11 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Test the installed package, with all extras."""
     session.install(WITH_EXTRAS, *group("test"))
-    run_pytest(session, *WORKERS, *session.posargs)
+    if session.python == PYTHONS[0] and "TRIO_AGENT_WHOLE_MATRIX" in os.environ:
+        # `bare` runs all the others, on this Python and with these versions of the dependencies.
+        run_pytest(session, *sorted(tests_that_bare_may_skip()))
+    else:
+        run_pytest(session, *WORKERS, *session.posargs)
 
 
 @nox.session(python=PYTHONS[0], allow_parallel=True)
@@ -98,13 +109,11 @@ def oldest(session: nox.Session) -> None:
     run_pytest(session, *WORKERS, *session.posargs)
 
 
-@nox.session(allow_parallel=True)  # The shortest of the suites, so it comes last.
+@nox.session(python=PYTHONS[0], allow_parallel=True)
 def bare(session: nox.Session) -> None:
     """Test the installed package without extras."""
     session.install(".", *group("test"))
-    # These take long, and no extra has any part in them, so `tests` has tried the very same.
-    sweeps = ("tests/races", "tests/test_ctrl_c.py", "tests/testing/simulation")
-    run_pytest(session, *WORKERS, *(f"--ignore={path}" for path in sweeps), *session.posargs)
+    run_pytest(session, *WORKERS, *session.posargs)
 
 
 @nox.session(default=False)
