@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import math
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Self, TypeVar
 
@@ -11,7 +10,6 @@ import trio
 
 from .._cancel import cleanup_scope
 from .._checks import check_count, check_id, is_id
-from .._conversation.board import Seat
 from .._conversation.browsing import ConversationInfo, State, checked_query, checked_title
 from .._conversation.cache import Cache
 from .._conversation.conversation import Conversation, conversation_of
@@ -21,7 +19,8 @@ from .._entry import require_trio
 from .._state import codec
 from ..errors import ConversationBusy, StoreError, UsageError
 from ._board import DatabaseBoard
-from ._database import Database, News, Read
+from ._database import Database, Read
+from ._held_leases import HeldLeases
 from ._jobs import BATCH_BYTES, Job, Jobs
 from ._lease import ThreadedLease
 
@@ -49,14 +48,11 @@ class ThreadedStore(Store):
         self._lease_timeout = lease_timeout
         self._cache = Cache(cache_bytes)
         self._jobs: Jobs | None = None
-        self._leases: dict[str, ThreadedLease] = {}
-        self._latest_leases = weakref.WeakValueDictionary[str, ThreadedLease]()  # By conversation.
-        self._board = DatabaseBoard(self, database, self._run, self._take_seat)
+        self._leases = HeldLeases()
+        self._board = DatabaseBoard(self, database, self._run, self._leases.take_seat)
         # The releases that undo cancelled acquires. A new try for that id must not overtake one.
         self._given_up: dict[str, Job[None]] = {}
-        self._has_leases = trio.lowlevel.ParkingLot()
         self._poller_scope = trio.CancelScope()
-        self._until_expiry = trio.CancelScope()  # Its deadline is no later than any lease's.
 
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> Self:
@@ -80,9 +76,7 @@ class ThreadedStore(Store):
         self._poller_scope.cancel()
         self._cache.clear()
         self._board.wake_all()  # Their next read tells them that the store is closed.
-        for lease in list(self._leases.values()):
-            lease.lose("the store was closed while the reply ran")
-            lease.release_soon()
+        self._leases.give_up_all("the store was closed while the reply ran")
         jobs, self._jobs = self._jobs, None
         if jobs is not None:
             closing = jobs.close(then=self._database.close)
@@ -161,7 +155,7 @@ class ThreadedStore(Store):
             conversation_id,
             reply_id,
             self._lease_timeout,
-            on_release=self._forget_lease,
+            on_release=self._leases.forget,
         )
         try:
             is_ours = await lease.take(after=self._given_up.pop(conversation_id, None))
@@ -173,18 +167,7 @@ class ThreadedStore(Store):
             raise
         if not is_ours:
             raise _busy(conversation_id)
-        self._leases[lease.token] = self._latest_leases[conversation_id] = lease
-        self._has_leases.unpark_all()
-        self._until_expiry.deadline = min(self._until_expiry.deadline, lease.expires)
-        return lease
-
-    def _forget_lease(self, token: str) -> None:
-        self._leases.pop(token, None)
-
-    def _take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
-        """A subclass may wrap the lease that `acquire` gives, so we find ours by the id."""
-        lease = self._latest_leases[conversation_id]
-        lease.on_steering = on_steering
+        self._leases.add(conversation_id, lease)
         return lease
 
     async def _poll(self, scope: trio.CancelScope) -> None:
@@ -192,29 +175,13 @@ class ThreadedStore(Store):
         with scope:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._board.poll_forever, name="trio_agent store followers")
-                nursery.start_soon(self._expire_leases, name="trio_agent store expiry")
+                nursery.start_soon(self._leases.expire_forever, name="trio_agent store expiry")
                 await self._look_after_leases()
-
-    @trio.lowlevel.enable_ki_protection
-    async def _expire_leases(self) -> None:
-        """Suppose that the worker freezes until its leases have expired.
-
-        Their replies have to be stopped in the first tick after it wakes, or a tool could start in
-        the second. So this waits for nothing but the time.
-        """
-        while True:
-            for lease in list(self._leases.values()):
-                if lease.expires <= trio.current_time():
-                    lease.lose("it could not be renewed in time")
-            first = min((lease.expires for lease in self._leases.values()), default=math.inf)
-            with trio.move_on_at(first) as self._until_expiry:
-                await trio.sleep_forever()
 
     async def _look_after_leases(self) -> None:
         """One query serves all the leases of this store."""
         while True:
-            while not self._leases:
-                await self._has_leases.park()
+            await self._leases.wait_for_any()
             try:
                 await self._wait_for_news()
             except Exception:
@@ -222,19 +189,8 @@ class ThreadedStore(Store):
             asked_at = trio.current_time()
             # The next write will report a failure, if it lasts.
             with contextlib.suppress(Exception):
-                self._pass_on(await self._call(self._database.poll, [*self._leases]), asked_at)
-
-    def _pass_on(self, news: News, asked_at: float) -> None:
-        for lease in filter(None, map(self._leases.get, news.lost)):
-            lease.lose("another process has taken it over")
-        for lease in filter(None, map(self._leases.get, news.renewed)):
-            lease.renewed(asked_at)
-        for lease in filter(None, map(self._leases.get, news.asked_to_stop)):
-            lease.ask_to_stop()
-        for token, lines in news.steering:
-            if token in self._leases and (deliver := self._leases[token].on_steering):
-                for line in lines.splitlines():
-                    deliver(line)
+                news = await self._call(self._database.poll, self._leases.tokens)
+                self._leases.pass_on(news, asked_at)
 
     async def _wait_for_news(self) -> None:
         await trio.sleep(self._poll_every)
