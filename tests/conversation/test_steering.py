@@ -37,6 +37,25 @@ async def test_at_any_step_it_either_joins_or_says_no(race, stored):
 
 
 @pytest.mark.parametrize("stored", [False, True])
+@sweep(seeds=[0])
+async def test_cancelled_at_any_step_it_harms_neither_the_reply_nor_the_next_try(race, stored):
+    rig, store = Rig(*(Turn(calls=[call(id, seconds=0.3)]) for id in "ab"), Turn()), MemoryStore()
+    conversation = await store.load("chat") if stored else Conversation()
+    other = await store.load("chat") if stored else conversation
+    async with rig.agent.reply("hi", conversation) as reply:
+        await trio.sleep(0.1)
+        has_joined = None
+        with race.cancel_scope() as scope:
+            has_joined = await rig.agent.steer(other, "left")
+        assert has_joined or scope.cancelled_caught
+        assert await rig.agent.steer(other, "right")
+        result = await reply.wait()
+    assert (result.reason, result.unsent) == ("completed", ())
+    if prompts(conversation) != ["hi", "left", "right"]:
+        assert (prompts(conversation), has_joined) == (["hi", "right"], None)
+
+
+@pytest.mark.parametrize("stored", [False, True])
 async def test_it_reaches_a_reply_that_has_yet_to_open(stored, autojump_clock):
     conversation = await MemoryStore().load("chat") if stored else Conversation()
     rig = Rig(Turn(calls=[call("a", seconds=1)]), Turn())

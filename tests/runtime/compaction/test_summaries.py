@@ -295,6 +295,27 @@ async def test_a_stop_or_a_kill_leaves_a_compaction_whole_or_absent(race, told):
         assert ("We have read files." in sent) != ("answer 0" in sent)
 
 
+@sweep(seeds=range(1))
+async def test_a_stop_around_the_retry_of_a_summary_starts_no_request_and_loses_no_usage(race):
+    late = []
+
+    class Watched(ScriptedModel):
+        async def stream(self, request, emit):
+            late.append(race.fired)
+            await super().stream(request, emit)
+
+    writer = Watched([Turn(error=RateLimited("wait", retry_after=5)), Turn(text="In short.")])
+    agent, seen = reader(model := Windowed(4000), compaction=Compaction(4000, writer))
+    with race.cancel_scope():
+        async with agent.reply("And now?", conversation := chat()) as reply:
+            await reply.wait()
+    check_promises(seen, conversation, result=reply.result, requests=model.attempts + len(late))
+    assert not any(late)
+    assert race.fired or [each.summarised for each in compactions(seen)] == [True]
+    sent = text_of(await assert_can_go_on(conversation))
+    assert ("In short." in sent) != ("answer 0" in sent)
+
+
 @pytest.mark.parametrize("error", [RateLimited("wait"), AuthenticationFailed("bad key")])
 async def test_an_outage_drops_nothing_while_the_request_still_fits(error, autojump_clock):
     model = Windowed(5000, summary=Turn(error=error))
