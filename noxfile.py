@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -17,8 +18,11 @@ nox.options.error_on_missing_interpreters = False
 # began late would finish alone, with the other cores idle.
 if not {"-s", "--session", "--sessions"} & set(sys.argv):
     nox.options.parallel = 6
-if set(sys.argv[1:]) <= {"--error-on-missing-interpreters"}:
-    os.environ["TRIO_AGENT_WHOLE_MATRIX"] = "1"  # Each session has a process, and arguments, anew.
+# Each session reads this file again in a process of its own, whose arguments name that session.
+# So the first process notes in the environment whether anything has been left out.
+choices = {*sys.argv[1:], *(name for name in os.environ if name.startswith("NOX"))}
+if choices <= {"--error-on-missing-interpreters"}:
+    os.environ["TRIO_AGENT_WHOLE_MATRIX"] = "1"
 
 # pyenv's shims run only the versions that are active, so offer nox the real directories as well.
 PYENV = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
@@ -26,6 +30,7 @@ os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), *map(str, PYENV.glob(
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PYPROJECT)
+THIS_PYTHON = "{}.{}".format(*sys.version_info)
 EXTRAS = PYPROJECT["project"].get("optional-dependencies", {})
 WITH_EXTRAS = f".[{','.join(EXTRAS)}]"
 # Each worker imports and collects everything anew, which pays only if a session runs alone.
@@ -60,7 +65,10 @@ def run_pytest(session: nox.Session, *arguments: str) -> None:
 
 
 def tests_that_bare_may_skip() -> set[str]:
-    files = (path for path in Path("tests").rglob("*.py") if b"importorskip" in path.read_bytes())
+    """Those with an `importorskip`, here or in their folder's helpers, that may be for an extra."""
+    installed = "|".join(Requirement(text).name for text in group("test"))
+    skips = re.compile(rf'importorskip\((?!"({installed})["\.])')
+    files = (path for path in Path("tests").rglob("*.py") if skips.search(path.read_text("utf-8")))
     return {str(path if path.name.startswith("test_") else path.parent) for path in files}
 
 
@@ -92,7 +100,7 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Test the installed package, with all extras."""
     session.install(WITH_EXTRAS, *group("test"))
-    if session.python == PYTHONS[0] and "TRIO_AGENT_WHOLE_MATRIX" in os.environ:
+    if session.python == THIS_PYTHON and "TRIO_AGENT_WHOLE_MATRIX" in os.environ:
         # `bare` runs all the others, on this Python and with these versions of the dependencies.
         run_pytest(session, *sorted(tests_that_bare_may_skip()))
     else:
@@ -109,7 +117,7 @@ def oldest(session: nox.Session) -> None:
     run_pytest(session, *WORKERS, *session.posargs)
 
 
-@nox.session(python=PYTHONS[0], allow_parallel=True)
+@nox.session(allow_parallel=True)
 def bare(session: nox.Session) -> None:
     """Test the installed package without extras."""
     session.install(".", *group("test"))
