@@ -14,11 +14,18 @@ def pytest_configure():
 
 
 def pytest_collection_finish():
-    """What has been imported by now stays to the end, so spare the collector the search of it."""
     # On its first use, hypothesis asks the collector who refers to its generator of random numbers.
     # It would warn if the answer were a frozen object, so that use has to come before.
     if hypothesis := sys.modules.get("hypothesis"):
         hypothesis.find(hypothesis.strategies.none(), lambda _: True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def survivors_are_frozen():
+    """What is left between two files stays to the end: modules, caches and pytest's reports.
+
+    Otherwise the collector would search it again and again, and so would each simulation.
+    """
     gc.collect()
     gc.freeze()
 
