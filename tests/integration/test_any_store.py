@@ -8,6 +8,7 @@ from trio_agent.stores import PostgresStore
 
 from ..stores.test_any_store import *  # noqa: F403
 from ..stores.test_following import *  # noqa: F403
+from ..stores.test_subclasses import *  # noqa: F403
 
 
 @pytest.fixture

@@ -123,6 +123,48 @@ async def test_one_locked_row_costs_no_other_reply_its_lease(database):
             await free.watch()
 
 
+@pytest.mark.parametrize("own_watch", [False, True])
+async def test_no_tool_starts_in_the_second_tick_after_a_freeze(database, own_watch, mock_clock):
+    class Store(PostgresStore):
+        async def acquire(self, conversation_id, reply_id):
+            lease = await super().acquire(conversation_id, reply_id)
+            if own_watch:
+                lease.watch = partial(lease.watch)
+            return lease
+
+    class Freeze(trio.abc.Instrument):
+        def __init__(self, after):
+            self.ticks_since = -after
+
+        def after_io_wait(self, timeout):
+            self.ticks_since += 1
+            if self.ticks_since == 1:
+                mock_clock.jump(3600)
+
+    def observe(event):
+        if isinstance(event, events.UsageReported):
+            trio.lowlevel.add_instrument(freeze)
+        elif isinstance(event, events.ToolStarted):
+            starts.append(freeze.ticks_since)
+
+    mock_clock.rate, starts = 1, []
+    async with Store(database.url) as store:
+        for number in range(100):  # trio's order within a tick is random.
+            freeze = Freeze(after=2 + number % 10)
+            rig = Rig(Turn(calls=[call("a")]), Turn(hang=True), observers=[observe])
+            with pytest.raises(StoreError, match="could not be renewed"):
+                await rig.agent.run("hi", await store.load(str(number)))
+            trio.lowlevel.remove_instrument(freeze)
+    assert max(starts) <= 1
+
+
+async def test_watching_a_released_lease_ends_with_its_timeout(database):
+    async with PostgresStore(database.url, lease_timeout=0.5) as store:
+        await (lease := await store.acquire("chat", "r1")).release()
+        with pytest.raises(StoreError, match="is lost"), trio.fail_after(PATIENCE):
+            await lease.watch()
+
+
 async def test_one_locked_row_holds_up_no_other_write_of_its_batch(database):
     async with PostgresStore(database.url, connections=1, timeout=PATIENCE) as store:
         leases = await all_at_once(partial(store.acquire, str(n), "r1") for n in range(20))

@@ -4,14 +4,13 @@ from datetime import UTC, datetime, timedelta, timezone
 from functools import partial
 
 import pytest
-import trio
 
 from trio_agent import Answers, Approve, ConversationBusy
 from trio_agent.errors import InvalidAnswers, StoreError, UsageError
 from trio_agent.testing import Turn
 
 from ..runtime.test_subagents import above, asking
-from ..support import Rig, call
+from ..support import call
 from .support import all_at_once, write
 
 
@@ -153,37 +152,3 @@ async def test_long_and_short_reads_at_once(open_store):
         reads = [(id, start) for id in records for start in (0, 1, 2001)] * 3
         found = await all_at_once(partial(store.read, *read) for read in reads)
         assert found == [records[id][start:] for id, start in reads]
-
-
-@pytest.mark.parametrize("wrapped", [False, True])
-@pytest.mark.parametrize("early", [False, True])
-async def test_a_request_to_stop_reaches_the_reply_whoever_watches_the_lease(
-    open_store, wrapped, early
-):
-    """A subclass may wrap our lease. Its own `watch` then decides, and is not passed over."""
-    watched = []
-
-    class Wrapper:
-        def __init__(self, lease):
-            self.lease, self.append, self.release = lease, lease.append, lease.release
-
-        async def watch(self):
-            await self.lease.watch()
-            watched.append(True)
-
-    async def acquire(conversation_id, reply_id):
-        lease = await real_acquire(conversation_id, reply_id)
-        if early:  # The request has arrived before the reply begins to watch.
-            await other.interrupt("chat", None)
-            await lease.watch()
-        return Wrapper(lease) if wrapped else lease
-
-    async with open_store() as store, open_store() as other:
-        real_acquire, store.acquire = store.acquire, acquire
-        with trio.fail_after(60):
-            async with Rig(Turn(hang=True)).agent.reply("hi", await store.load("chat")) as reply:
-                await anext(reply)
-                await other.interrupt("chat", None)
-                result = await reply.wait()
-        assert [message.text for message in (await other.load("chat")).messages] == ["hi"]
-    assert (result.reason, bool(watched)) == ("interrupted", wrapped)

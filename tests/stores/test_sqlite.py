@@ -1,6 +1,8 @@
 """A file that is full, locked, damaged, newer, or from the first release."""
 
 import contextlib
+import contextvars
+import logging
 import shutil
 import sqlite3
 from contextlib import closing
@@ -11,7 +13,7 @@ import trio
 
 from trio_agent import Agent, Answers, Approve, Conversation, Limits, Provide, Runner, Tool, events
 from trio_agent.errors import FormatError, StoreError, UsageError
-from trio_agent.models import Call, Finish
+from trio_agent.models import Call, Finish, Text
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import Turn, check_promises
 
@@ -162,3 +164,30 @@ async def test_steering_that_waits_for_the_next_write_counts_as_joined(tmp_path)
         await runner.start(agent.reply("hi", conversation := await store.load("chat")))
         assert await agent.steer(conversation, "go left")
     assert "go left" in [message.text for message in conversation.messages]
+
+
+@pytest.mark.parametrize("has_id", [True, False])
+async def test_a_log_filter_gets_the_replys_context_and_cannot_end_the_run(tmp_path, has_id):
+    request_id, ids, logged = contextvars.ContextVar("request_id"), [], trio.Event()
+
+    def add_id(record):
+        logged.set()
+        ids.append(request_id.get())
+
+    async def talk_while_locked_out(emit):
+        with contextlib.closing(sqlite3.connect(tmp_path / "chats.db")) as db:
+            db.execute("BEGIN IMMEDIATE")
+            await emit(Text("hello"))
+            await logged.wait()
+        await emit(Finish())
+
+    (logger := logging.getLogger("trio_agent")).addFilter(add_id)
+    try:
+        async with SQLiteStore(tmp_path / "chats.db", timeout=0.05) as store:
+            if has_id:
+                request_id.set("r1")
+            agent = Agent(Streaming(talk_while_locked_out))
+            assert (await agent.run("hi", await store.load("chat"))).text == "hello"
+    finally:
+        logger.removeFilter(add_id)
+    assert ids == ["r1"] * has_id

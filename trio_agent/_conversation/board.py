@@ -8,7 +8,7 @@ user's own store, which gets a `LocalBoard`.
 import abc
 import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import trio
 
@@ -59,7 +59,7 @@ class Seat(Protocol):
         """Begin the change, and call `then` with its error, or None, once it is over.
 
         Changes happen in order. One adds nothing if the lease has gone. `then` may be called from
-        outside any task of the caller's, and must not raise.
+        outside any task of the caller's.
         """
 
     def watch_for_holder(self, lease: Lease, then: Callable[[StoreError | None], None]) -> bool:
@@ -85,7 +85,11 @@ class Board(abc.ABC):
     def __init__(self, store: RecordStorage) -> None:
         self.store = store
         self.watchers: dict[str, Watcher] = {}
-        _BOARDS[id(store)] = self
+
+    def register(self) -> Self:
+        """Be what `board_of` gives for the store, for as long as this board is referred to."""
+        _BOARDS[id(self.store)] = self
+        return self
 
     def wake(self, conversation_id: str) -> None:
         if watcher := self.watchers.get(conversation_id):
@@ -111,7 +115,7 @@ class Board(abc.ABC):
 
 
 def board_of(store: RecordStorage) -> Board:
-    return _BOARDS.get(id(store)) or LocalBoard(store)
+    return _BOARDS.get(id(store)) or LocalBoard(store).register()
 
 
 class LocalBoard(Board):
@@ -119,14 +123,14 @@ class LocalBoard(Board):
 
     def __init__(self, store: RecordStorage) -> None:
         super().__init__(store)
-        self._seats: dict[str, _LocalSeat] = {}
+        self._seats: dict[str, LocalSeat] = {}
 
     def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
         def leave() -> None:
             if self._seats.get(conversation_id) is seat:
                 del self._seats[conversation_id]
 
-        seat = self._seats[conversation_id] = _LocalSeat(on_steering, leave)
+        seat = self._seats[conversation_id] = LocalSeat(on_steering, leave)
         return seat
 
     async def glance(self, conversation_id: str, after: int) -> Glance:
@@ -146,7 +150,9 @@ class LocalBoard(Board):
             seat.on_steering(line)
 
 
-class _LocalSeat:
+class LocalSeat:
+    """Owns a reply's posts, in memory."""
+
     def __init__(self, on_steering: Callable[[str], None], leave: Callable[[], None]) -> None:
         self.on_steering = on_steering
         self.posts: dict[int, str] = {}

@@ -47,7 +47,7 @@ class Poster:
     the log.
 
     Attributes:
-        due: When there is next something to post. It is infinite while a post is on its way.
+        due: When to post next. It is infinite if there is no news, or a post is on its way.
         left_behind: The notes of a worker that died in the middle of this conversation.
         seat: The reply's side of the board.
     """
@@ -103,7 +103,7 @@ class Poster:
         notes = [*live.after(self._posted)]
         live.keep_only(lambda note: is_current(log, note))
         if all(note.kind == "start" and note.at < len(log.records) for note in notes):
-            return None  # A quick tool has come and gone, and the records tell of that.
+            return None  # A later record already tells of each of these starts.
         # A post stays while any of its notes matters. Progress has posts of its own, or a long
         # response would keep all the progress that was posted beside it.
         adds, added, stale = [], set(), set()
@@ -132,8 +132,8 @@ class Poster:
         else:
             self._has_news, self._paused_until = True, now + _PAUSE
         self._is_posting = False
-        self._tell_of(error)
         self._plan_post()
+        self._tell_of(error)
 
     def clear(self) -> None:
         """Remove all posts so far, unless they hold words that the store's records lack."""

@@ -35,8 +35,8 @@ OVERTIME = 1.0  # Seconds.
 class Writer:
     """Owns one reply's lease, and the task that writes under it.
 
-    Our own stores tell us when the reply has to stop. With a user's store, a second task waits for
-    that in `Lease.watch`.
+    Our own leases tell us when the reply has to stop. If the lease's `watch` is a user's, a second
+    task waits in it.
 
     Neither task raises. They hand their errors to `fail`, which stops the reply.
     """
@@ -145,13 +145,15 @@ class Writer:
                 update = None if self._reply_closed else poster.gather()
                 if owner.has_unsaved:
                     await owner.save(lease)
-                elif update is None and poster.due == math.inf:
+                    if update is not None:
+                        poster.post(update)
+                elif update is not None:
+                    poster.post(update)
+                elif poster.due == math.inf:  # Usually so, and a scope costs more than the wait.
                     await self._idle.park()
-                elif update is None:
+                else:
                     with trio.move_on_at(poster.due):
                         await self._idle.park()
-                if update is not None:
-                    poster.post(update)
         except Exception as error:
             # The reply stops now, but its running tools have yet to give their results. The store
             # may have recovered by the time they have, so we try once more then.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import trio
 
-from .._conversation.board import Seat
+from .._conversation.board import LocalSeat, Seat
 from ._database import News
 from ._lease import ThreadedLease
 
@@ -34,7 +34,8 @@ class HeldLeases:
 
     def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
         """A subclass of the store may wrap the lease that it gives, so we find ours by the id."""
-        lease = self._latest[conversation_id]
+        if (lease := self._latest.get(conversation_id)) is None:  # It has made one of its own.
+            return LocalSeat(on_steering, lambda: None)
         lease.on_steering = on_steering
         return lease
 
@@ -71,7 +72,7 @@ class HeldLeases:
         while True:
             for lease in list(self._by_token.values()):
                 if lease.expires <= trio.current_time():
-                    lease.lose("it could not be renewed in time")
+                    lease.expire()
             first = min((lease.expires for lease in self._by_token.values()), default=math.inf)
             with trio.move_on_at(first) as self._until_expiry:
                 await trio.sleep_forever()

@@ -11,6 +11,7 @@ and the job is tried again until it has been refused for `timeout` seconds.
 
 import collections
 import contextlib
+import contextvars
 import functools
 import math
 import threading
@@ -42,7 +43,8 @@ class Job(Generic[T]):
         function: Takes a list of requests, and returns a result or an exception for each.
         size: About how many bytes the request has. One of `BATCH_BYTES` runs alone.
         on_failure: Called, in one of the store's threads, if the job fails.
-        on_done: Called, in trio's thread, with its result or its error. `wait` sets this.
+        on_done: Called, in trio's thread, with its result or its error. Either set it to what
+            `as_callback` gives, or have one task `wait`.
     """
 
     __slots__ = (
@@ -106,6 +108,20 @@ class Job(Generic[T]):
     def _stop_waiting(self, _: object) -> trio.lowlevel.Abort:
         self.on_done = None
         return trio.lowlevel.Abort.SUCCEEDED
+
+
+def as_callback(function: Callable[[T], object]) -> Callable[[T], None]:
+    """Prepare a reply's function for being called by the store, outside the reply's tasks.
+
+    It may log, and a user's filter on that log may read the reply's context variables, or fail. An
+    exception in a task of the store's would end the whole `trio.run`.
+    """
+    return functools.partial(_call_back, contextvars.copy_context(), function)
+
+
+def _call_back(context: contextvars.Context, function: Callable[[T], object], value: T) -> None:
+    with contextlib.suppress(Exception):
+        context.run(function, value)
 
 
 class Jobs:

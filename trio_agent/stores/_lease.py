@@ -2,6 +2,7 @@
 
 import math
 import secrets
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from .._conversation.board import Posting
 from .._conversation.storage import Lease
 from ..errors import StoreError
 from ._database import Append, Claim, Database, Post
-from ._jobs import Job, Jobs
+from ._jobs import Job, Jobs, as_callback
 
 
 class ThreadedLease(Lease):
@@ -20,7 +21,7 @@ class ThreadedLease(Lease):
     It is also its holder's seat at the board.
 
     Attributes:
-        expires: When it may run out, at the earliest. The store then calls `lose`.
+        expires: When it may run out, at the earliest. Infinite once it is lost.
         on_steering: Called with each line that has been sent to the holder.
     """
 
@@ -68,6 +69,9 @@ class ThreadedLease(Lease):
         self._news.set()
         self._tell_holder()
 
+    def expire(self) -> None:
+        self.lose("it could not be renewed in time")
+
     def ask_to_stop(self) -> None:
         self._news.set()
         self._tell_holder()
@@ -95,16 +99,16 @@ class ThreadedLease(Lease):
     def post(self, posting: Posting, then: Callable[[Exception | None], None]) -> None:
         size = sum(len(text) for _, text in posting.adds)
         job = Job(self._database.post, Post(self._id, self.token, posting), size=size)
-        job.on_done = then
+        job.on_done = as_callback(then)
         try:
             self._last_post = self._jobs.submit(job, after=self._last_post)
         except StoreError as error:
             then(error)
 
     def watch_for_holder(self, lease: Lease, then: Callable[[StoreError | None], None]) -> bool:
-        if lease is not self:  # A subclass of the store has wrapped it, and may watch for more.
-            return False
-        self._on_news = then
+        if lease.watch != types.MethodType(ThreadedLease.watch, self):
+            return False  # A subclass of the store has put its own in place, to watch for more.
+        self._on_news = as_callback(then)
         self._tell_holder()
         return True
 
@@ -112,7 +116,14 @@ class ThreadedLease(Lease):
         self.on_steering = self._on_news = None
 
     async def watch(self) -> None:
-        await self._news.wait()
+        # This keeps a deadline of its own, and no checkpoint follows the wait. After a freeze it
+        # has to raise in the first tick, for the reason given in `HeldLeases.expire_forever`.
+        await trio.lowlevel.checkpoint()
+        while not self._news.is_set() and trio.current_time() < self.expires:
+            with trio.move_on_at(self.expires):
+                await self._news.wait()
+        if not self._news.is_set():
+            self.expire()
         if self._loss:
             raise StoreError(self._loss)
 

@@ -50,6 +50,10 @@ class ThreadedStore(Store):
         self._jobs: Jobs | None = None
         self._leases = HeldLeases()
         self._board = DatabaseBoard(self, database, self._run, self._leases.take_seat)
+        # A subclass that overrides both of these may keep conversations under other ids, such as
+        # with a tenant's prefix. Our board would not find them, so it gets that of a user's store.
+        if type(self).read is ThreadedStore.read or type(self).acquire is ThreadedStore.acquire:
+            self._board.register()
         # The releases that undo cancelled acquires. A new try for that id must not overtake one.
         self._given_up: dict[str, Job[None]] = {}
         self._poller_scope = trio.CancelScope()
