@@ -158,6 +158,22 @@ async def test_no_tool_starts_in_the_second_tick_after_a_freeze(database, own_wa
     assert max(starts) <= 1
 
 
+@pytest.mark.parametrize("from_the_start", [False, True])
+async def test_a_worker_keeps_its_lease_if_each_tick_takes_a_fifth_of_it(database, from_the_start):
+    async def overload() -> None:
+        for _ in range(10):
+            time.sleep(0.7)  # noqa: ASYNC251  # As thousands of other replies would.
+            await trio.lowlevel.checkpoint()
+
+    rig = Rig(Turn(calls=[call("a", "overload")] * (not from_the_start)), Turn(), tools=[overload])
+    async with PostgresStore(database.url, lease_timeout=3.5) as store:
+        conversation = await store.load("chat")
+        async with trio.open_nursery() as nursery:
+            if from_the_start:
+                nursery.start_soon(overload)
+            assert (await rig.agent.run("hi", conversation)).reason == "completed"
+
+
 async def test_watching_a_released_lease_ends_with_its_timeout(database):
     async with PostgresStore(database.url, lease_timeout=0.5) as store:
         await (lease := await store.acquire("chat", "r1")).release()

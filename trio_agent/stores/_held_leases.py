@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import trio
 
@@ -23,6 +23,10 @@ class HeldLeases:
     @property
     def tokens(self) -> list[str]:
         return [*self._by_token]
+
+    @property
+    def first_expiry(self) -> float:
+        return min((lease.expires for lease in self._by_token.values()), default=math.inf)
 
     def add(self, conversation_id: str, lease: ThreadedLease) -> None:
         self._by_token[lease.token] = self._latest[conversation_id] = lease
@@ -48,12 +52,15 @@ class HeldLeases:
         while not self._by_token:
             await self._until_any.park()
 
-    def pass_on(self, news: News, asked_at: float) -> None:
+    def note_renewals(self, tokens: Iterable[str], asked_at: float) -> None:
+        """Unlike the other methods, this may be called from any thread: it wakes no task."""
+        for lease in filter(None, map(self._by_token.get, tokens)):
+            lease.renewed(asked_at)
+
+    def pass_on(self, news: News) -> None:
         leases = self._by_token
         for lease in filter(None, map(leases.get, news.lost)):
             lease.lose("another process has taken it over")
-        for lease in filter(None, map(leases.get, news.renewed)):
-            lease.renewed(asked_at)
         for lease in filter(None, map(leases.get, news.asked_to_stop)):
             lease.ask_to_stop()
         for token, lines in news.steering:
@@ -73,6 +80,5 @@ class HeldLeases:
             for lease in list(self._by_token.values()):
                 if lease.expires <= trio.current_time():
                     lease.expire()
-            first = min((lease.expires for lease in self._by_token.values()), default=math.inf)
-            with trio.move_on_at(first) as self._until_expiry:
+            with trio.move_on_at(self.first_expiry) as self._until_expiry:
                 await trio.sleep_forever()

@@ -19,7 +19,7 @@ from .._entry import require_trio
 from .._state import codec
 from ..errors import ConversationBusy, StoreError, UsageError
 from ._board import DatabaseBoard
-from ._database import Database, Read
+from ._database import Database, News, Read
 from ._held_leases import HeldLeases
 from ._jobs import BATCH_BYTES, Job, Jobs
 from ._lease import ThreadedLease
@@ -183,18 +183,36 @@ class ThreadedStore(Store):
                 await self._look_after_leases()
 
     async def _look_after_leases(self) -> None:
-        """One query serves all the leases of this store."""
+        """One query serves all the leases of this store.
+
+        On a worker with thousands of replies, one tick of trio's loop may take seconds. So that
+        such a worker keeps its leases, a renewal waits for as few ticks as it can.
+        """
+        asked_at = -math.inf
         while True:
             await self._leases.wait_for_any()
             try:
-                await self._wait_for_news()
+                if not self._is_behind(asked_at):
+                    await self._wait_for_news()
             except Exception:
                 await trio.sleep(self._poll_every)
             asked_at = trio.current_time()
             # The next write will report a failure, if it lasts.
             with contextlib.suppress(Exception):
-                news = await self._call(self._database.poll, self._leases.tokens)
-                self._leases.pass_on(news, asked_at)
+                self._leases.pass_on(await self._call(self._ask, self._leases.tokens, asked_at))
+
+    def _is_behind(self, last_poll: float) -> bool:
+        """Whether the last poll, and some lease's last renewal, are a fifth of the timeout ago."""
+        if self._lease_timeout == math.inf:
+            return False
+        latest = max(last_poll, self._leases.first_expiry - self._lease_timeout)
+        return trio.current_time() - latest > self._lease_timeout / 5
+
+    def _ask(self, tokens: Sequence[str], asked_at: float) -> News:
+        """This runs in one of our threads, two ticks before a task could get the answer."""
+        news = self._database.poll(tokens)
+        self._leases.note_renewals(news.renewed, asked_at)
+        return news
 
     async def _wait_for_news(self) -> None:
         await trio.sleep(self._poll_every)
