@@ -82,6 +82,7 @@ async def reloaded(url, size):
 
 
 DELTAS = 10
+WAVE = 2000  # The replies that begin at once. With far more, a tick of trio's loop takes seconds.
 
 
 class CallsThenStreams:
@@ -100,7 +101,7 @@ class CallsThenStreams:
 async def crowd(store, size):
     """`size` replies each run a tool and stream some text. Then they are all stopped at once."""
     agent = Agent(CallsThenStreams(), tools=[work])
-    replies, streaming, all_streaming = [], set(), trio.Event()
+    replies, streaming = [], set()
 
     async def converse(id):
         conversation = await store.load(id) if store else Conversation(id=id)
@@ -111,15 +112,17 @@ async def crowd(store, size):
                 # All of them, or the replies in memory would be stopped after less work.
                 if isinstance(event, events.TextDelta) and (deltas := deltas + 1) == DELTAS:
                     streaming.add(id)
-                    if len(streaming) == size:
+                    if len(streaming) == begun:
                         all_streaming.set()
 
     gc.collect()
     began = time.process_time()
     async with trio.open_nursery() as nursery:
-        for number in range(size):
-            nursery.start_soon(converse, f"{size}/{number}")
-        await all_streaming.wait()
+        for first in range(0, size, WAVE):
+            begun, all_streaming = min(first + WAVE, size), trio.Event()
+            for number in range(first, begun):
+                nursery.start_soon(converse, f"{size}/{number}")
+            await all_streaming.wait()
         stopped_at, cpu_at_stop = time.perf_counter(), time.process_time()
         nursery.cancel_scope.cancel()
     figures = {"cpu": time.process_time() - began, "stop": time.perf_counter() - stopped_at}
