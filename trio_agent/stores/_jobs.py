@@ -22,6 +22,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import trio
 
+from .._logging import logger
 from ..errors import StoreError
 from ._database import Locked
 
@@ -120,8 +121,11 @@ def as_callback(function: Callable[[T], object]) -> Callable[[T], None]:
 
 
 def _call_back(context: contextvars.Context, function: Callable[[T], object], value: T) -> None:
-    with contextlib.suppress(Exception):
+    try:
         context.run(function, value)
+    except Exception:
+        with contextlib.suppress(Exception):
+            logger.exception("A reply could not take in news from its store")
 
 
 class Jobs:

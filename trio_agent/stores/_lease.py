@@ -21,7 +21,7 @@ class ThreadedLease(Lease):
     It is also its holder's seat at the board.
 
     Attributes:
-        expires: When it may run out, at the earliest. Infinite once it is lost.
+        expires: When it may run out, at the earliest. `lose` makes it infinite.
         on_steering: Called with each line that has been sent to the holder.
     """
 
@@ -82,6 +82,7 @@ class ThreadedLease(Lease):
             on_news(StoreError(self._loss) if self._loss else None)
 
     def renewed(self, asked_at: float) -> None:
+        """A store's thread may call this too. If two writes race, `expires` is only too early."""
         self.expires = max(self.expires, asked_at + self._timeout)
 
     @trio.lowlevel.enable_ki_protection
@@ -103,7 +104,7 @@ class ThreadedLease(Lease):
         try:
             self._last_post = self._jobs.submit(job, after=self._last_post)
         except StoreError as error:
-            then(error)
+            job.on_done(error)
 
     def watch_for_holder(self, lease: Lease, then: Callable[[StoreError | None], None]) -> bool:
         if lease.watch != types.MethodType(ThreadedLease.watch, self):

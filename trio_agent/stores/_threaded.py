@@ -52,7 +52,9 @@ class ThreadedStore(Store):
         self._board = DatabaseBoard(self, database, self._run, self._leases.take_seat)
         # A subclass that overrides both of these may keep conversations under other ids, such as
         # with a tenant's prefix. Our board would not find them, so it gets that of a user's store.
-        if type(self).read is ThreadedStore.read or type(self).acquire is ThreadedStore.acquire:
+        ours, kind = ThreadedStore, type(self)
+        may_map_ids = kind.read is not ours.read and kind.acquire is not ours.acquire
+        if not may_map_ids:
             self._board.register()
         # The releases that undo cancelled acquires. A new try for that id must not overtake one.
         self._given_up: dict[str, Job[None]] = {}
@@ -202,7 +204,10 @@ class ThreadedStore(Store):
                 self._leases.pass_on(await self._call(self._ask, self._leases.tokens, asked_at))
 
     def _is_behind(self, last_poll: float) -> bool:
-        """Whether the last poll, and some lease's last renewal, are a fifth of the timeout ago."""
+        """Whether some lease was last renewed more than a fifth of the timeout ago.
+
+        The last poll has to be that old too, or we would poll without a pause during an outage.
+        """
         if self._lease_timeout == math.inf:
             return False
         latest = max(last_poll, self._leases.first_expiry - self._lease_timeout)
