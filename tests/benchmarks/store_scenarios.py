@@ -136,7 +136,11 @@ async def crowd(store, size):
 
 @on_trio
 async def crowded(url, size):
-    """Each run leaves the heap slower for the next, so a store's has one in memory on each side."""
+    """The CPU of a crowd on each store, as a ratio to that of a crowd in memory.
+
+    Later runs in one process are slower, so we take the mean of a run in memory before the store's
+    and one after it.
+    """
     await crowd(None, 20)
     after, figures = await crowd(None, size), {}
     for name, new_store in STORES.items():

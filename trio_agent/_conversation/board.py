@@ -87,7 +87,7 @@ class Board(abc.ABC):
         self.watchers: dict[str, Watcher] = {}
 
     def register(self) -> Self:
-        """Be what `board_of` gives for the store, for as long as this board is referred to."""
+        """Have `board_of` return this board for its store. The caller has to keep it alive."""
         _BOARDS[id(self.store)] = self
         return self
 

@@ -145,15 +145,10 @@ class Writer:
                 update = None if self._reply_closed else poster.gather()
                 if owner.has_unsaved:
                     await owner.save(lease)
-                    if update is not None:
-                        poster.post(update)
-                elif update is not None:
+                elif update is None:
+                    await self._wait_for_work(poster.due)
+                if update is not None:
                     poster.post(update)
-                elif poster.due == math.inf:  # Usually so, and a scope costs more than the wait.
-                    await self._idle.park()
-                else:
-                    with trio.move_on_at(poster.due):
-                        await self._idle.park()
         except Exception as error:
             # The reply stops now, but its running tools have yet to give their results. The store
             # may have recovered by the time they have, so we try once more then.
@@ -164,6 +159,13 @@ class Writer:
                 await owner.save(lease)
         finally:
             owner.log.on_append.remove(self._wake)
+
+    async def _wait_for_work(self, deadline: float) -> None:
+        if deadline == math.inf:  # No post is due most of the time, and a cancel scope is costly.
+            await self._idle.park()
+        else:
+            with trio.move_on_at(deadline):
+                await self._idle.park()
 
     def _wake(self, _: object = None) -> None:
         if self._idle:

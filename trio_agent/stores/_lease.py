@@ -60,7 +60,7 @@ class ThreadedLease(Lease):
         self._last_write = self._jobs.submit(job, after=after)
         succeeded = await job.wait()
         if self._last_write is job:
-            self._last_write = None
+            self._last_write = None  # Thousands of idle replies would each keep a finished job.
         return succeeded
 
     def lose(self, why: str) -> None:

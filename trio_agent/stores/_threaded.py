@@ -51,7 +51,8 @@ class ThreadedStore(Store):
         self._leases = HeldLeases()
         self._board = DatabaseBoard(self, database, self._run, self._leases.take_seat)
         # A subclass that overrides both of these may keep conversations under other ids, such as
-        # with a tenant's prefix. Our board would not find them, so it gets that of a user's store.
+        # with a tenant's prefix. Our board would not find them. If we do not register it, the
+        # subclass gets a `LocalBoard`, as a user's own store does.
         ours, kind = ThreadedStore, type(self)
         may_map_ids = kind.read is not ours.read and kind.acquire is not ours.acquire
         if not may_map_ids:
@@ -100,6 +101,7 @@ class ThreadedStore(Store):
     async def _run(self, job: Job[T]) -> T:
         return await (await self._open_jobs()).submit(job).wait()
 
+    @trio.lowlevel.enable_ki_protection
     async def _call(self, function: Callable[..., T], *arguments: object) -> T:
         return await self._run(Job.alone(function, *arguments))
 
