@@ -10,13 +10,15 @@ import importlib
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any, Self
 
 from ._errors import ScenarioError
 
 # By the name of what they replace. A stand-in gets the real function, and then the arguments.
 StandIns = Mapping[str, Callable[..., Any]]
+Namespace = dict[str, Any]  # A module's globals.
 
 # The import system gets its locks and files from these, and has to get real ones.
 _LEFT_ALONE = ("_thread", "_io", "posix", "nt")
@@ -79,9 +81,17 @@ class Diverted:
 
 
 class Diversions:
-    """Owns the replacements that one exploration has made, and undoes them on exit."""
+    """Owns the replacements that one exploration has made, and undoes them on exit.
+
+    A large program has thousands of modules, and to search them all can take longer than a short
+    exploration does. So the modules that one search has found are kept for the later ones.
+
+    Attributes:
+        importers: By name, the modules that have imported a diverted function, or its module.
+    """
 
     def __init__(self) -> None:
+        self.importers: dict[str, Namespace] = {}
         self._names: set[str] = set()
         self._functions: dict[int, Diverted] = {}  # By the id of the real one.
         self._methods: list[tuple[type, str, object]] = []
@@ -98,18 +108,24 @@ class Diversions:
                 delattr(owner, attribute)
             else:
                 setattr(owner, attribute, real)
-        # A fresh search, because modules that were imported meanwhile have copied ours.
-        _replace_everywhere({id(ours): ours.__wrapped__ for ours in self._functions.values()})
+        in_use = weakref.WeakSet(self._functions.values())
+        _replace(_real_ones(in_use), self.importers)
+        self._functions.clear()
+        # Any that is still alive may have been copied since, as by a module that was imported late.
+        if copied := list(in_use):
+            _replace(_real_ones(copied), _modules_with({*map(id, copied)}))
 
-    def keep(self, change: Callable[[], contextlib.AbstractContextManager[object]]) -> None:
-        """Enter `change()` unless that has been done, and leave it on exit."""
+    def keep(
+        self, change: Callable[..., contextlib.AbstractContextManager[object]], *args: object
+    ) -> None:
+        """Enter `change(*args)` unless `change` has been entered, and leave it on exit."""
         if change not in self._changes:
             self._changes[change] = contextlib.ExitStack()
-            self._changes[change].enter_context(change())
+            self._changes[change].enter_context(change(*args))
 
     def divert(self, names: Iterable[str]) -> None:
         """Each name is "module:function" or "module:Class.method"."""
-        functions = {}
+        functions, wanted = {}, set()
         for name in names:
             if name in self._names:
                 continue
@@ -121,19 +137,24 @@ class Diversions:
                 setattr(owner, attribute, Diverted(name, real))
             elif id(real) not in functions:
                 functions[id(real)] = Diverted(name, real)
-        self._functions |= functions
-        _replace_everywhere(functions)
+                wanted |= {id(real), id(owner)}
+        if functions:
+            self._put_in(functions, _modules_with(wanted))
 
     def name_of(self, function: object) -> str | None:
         """Divert a function that is at hand, and return its name. None if no module has it."""
         if not isinstance(function, Diverted):
             if id(function) not in self._functions:
-                ours = self._functions[id(function)] = Diverted(f"#{id(function)}", function)
-                if not _replace_everywhere({id(function): ours}):
-                    del self._functions[id(function)]
+                if not (modules := _modules_with({id(function)})):
                     return None
+                self._put_in({id(function): Diverted(f"#{id(function)}", function)}, modules)
             function = self._functions[id(function)]
         return function.diverted_as
+
+    def _put_in(self, functions: dict[int, Diverted], modules: dict[str, Namespace]) -> None:
+        self._functions |= functions
+        self.importers |= modules
+        _replace(functions, modules)
 
 
 def _look_up(name: str) -> tuple[Any, str]:
@@ -152,17 +173,26 @@ def _look_up(name: str) -> tuple[Any, str]:
     return owner, attribute
 
 
-def _replace_everywhere(replacements: Mapping[int, object]) -> bool:
-    """Replace the globals that have these ids, in all modules. Returns whether there was one."""
-    found = False
-    for name, module in list(sys.modules.items()) if replacements else []:
-        if name in _LEFT_ALONE or not issubclass(type(module), types.ModuleType):
-            continue
-        # Not vars(), which would load a lazy module.
-        namespace = object.__getattribute__(module, "__dict__")
-        if replacements.keys().isdisjoint(map(id, list(namespace.values()))):
-            continue
-        for key, value in list(namespace.items()):
-            if id(value) in replacements:
-                namespace[key], found = replacements[id(value)], True
+def _modules_with(ids: Set[int]) -> dict[str, Namespace]:
+    """By name, the modules that have an object with one of these ids as a global."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if name not in _LEFT_ALONE and issubclass(type(module), types.ModuleType):
+            # Not vars(), which would load a lazy module.
+            namespace = object.__getattribute__(module, "__dict__")
+            if not ids.isdisjoint(map(id, list(namespace.values()))):
+                found[name] = namespace
     return found
+
+
+def _replace(replacements: Mapping[int, object], modules: Mapping[str, Namespace]) -> None:
+    """Replace the globals that have these ids."""
+    for namespace in modules.values():
+        if not replacements.keys().isdisjoint(map(id, list(namespace.values()))):
+            for key, value in list(namespace.items()):
+                if id(value) in replacements:
+                    namespace[key] = replacements[id(value)]
+
+
+def _real_ones(diverted: Iterable[Diverted]) -> dict[int, object]:
+    return {id(ours): ours.__wrapped__ for ours in diverted}

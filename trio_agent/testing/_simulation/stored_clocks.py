@@ -7,36 +7,33 @@ clock while it sleeps on the virtual one.
 
 import contextlib
 import functools
-import sys
 import time
 import types
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
-from .._diversion import Diverted
+from .._diversion import Diverted, Namespace
 
 # A value, and the function that puts another in its place.
 _Slot = tuple[object, Callable[[object], None]]
 
 
 @contextlib.contextmanager
-def stored_clocks_diverted() -> Iterator[None]:
-    """Enter it once the functions of `time` itself have been diverted."""
+def stored_clocks_diverted(modules: Mapping[str, Namespace]) -> Iterator[None]:
+    """Search these modules, once the functions of `time` itself have been diverted."""
     ours = {id(f.__wrapped__): f for f in vars(time).values() if isinstance(f, Diverted)}
     with contextlib.ExitStack() as undo:
-        for thing in _definitions({id(time), *map(id, ours.values())}):
+        for thing in _definitions(modules, {id(time), *map(id, ours.values())}):
             for value, put in _slots(thing, ours.keys()):
                 put(ours[id(value)])
                 undo.callback(put, value)
         yield
 
 
-def _definitions(imports: set[int]) -> Iterator[object]:
+def _definitions(modules: Mapping[str, Namespace], imports: set[int]) -> Iterator[object]:
     """The functions, classes and methods of each module that has one of these ids as a global."""
-    for name, module in list(sys.modules.items()):
-        if not issubclass(type(module), types.ModuleType):
-            continue
-        things = list(object.__getattribute__(module, "__dict__").values())
+    for name, namespace in modules.items():
+        things = list(namespace.values())
         if imports.isdisjoint(map(id, things)):
             continue
         for thing in things:
