@@ -31,6 +31,7 @@ from .problems import (
     show_path,
 )
 from .shapes import (
+    SCALARS,
     Array,
     Constrained,
     Foreign,
@@ -86,7 +87,7 @@ class _Hooks:
     def make(self, shape: Shape) -> Hook:
         match shape:
             case Scalar():
-                return _scalar(shape)
+                return _STANDARD.get(id(shape)) or _scalar(shape)
             case Array():
                 return _array(shape, self.make(shape.item))
             case Row():
@@ -123,6 +124,10 @@ def _scalar(shape: Scalar) -> Hook:
         raise mismatch(shape, value)
 
     return hook
+
+
+# One hook for each of the standard scalars, by the id of its shape, so that `_keywords` knows it.
+_STANDARD = {id(shape): _scalar(shape) for shape in SCALARS.values()}
 
 
 def _constrained(shape: Constrained, inner: Hook) -> Hook:
@@ -290,27 +295,38 @@ def _cattrs_parts() -> tuple[cattrs.BaseConverter, "attrs.Attribute[Any]"]:
     return cattrs.BaseConverter(), attrs.fields(attrs.make_class("Blank", ["field"]))[0]
 
 
-def _record(shape: Record, hooks: list[Hook]) -> Hook:
+# To generate code takes longer than all the rest of `tool`. An application may well make its tools
+# anew for each request, as closures, and then their fields are the same each time.
+@functools.lru_cache(maxsize=256)
+def _keywords(fields: tuple[tuple[str, bool, Hook], ...]) -> Hook:
+    """From a JSON object to a dict. Each field has a name, whether it is required, and a hook."""
     converter, blank = _cattrs_parts()
-    # The names go into source code, and a TypedDict's keys need not be identifiers.
-    fields = {f"field{index}": field for index, field in enumerate(shape.fields)}
-    overrides: dict[str, Any] = {
-        name: override(rename=field.name, struct_hook=hook)
-        for (name, field), hook in zip(fields.items(), hooks, strict=True)
-    }
-    keywords = make_dict_structure_fn_from_attrs(
-        [
-            blank.evolve(
-                name=name, alias=field.name, default=attrs.NOTHING if field.required else 0
-            )
-            for name, field in fields.items()
-        ],
+    attributes = []
+    overrides: dict[str, Any] = {}
+    for index, (name, required, hook) in enumerate(fields):
+        default = attrs.NOTHING if required else 0
+        attributes.append(blank.evolve(name=_identifier(index), alias=name, default=default))
+        overrides[_identifier(index)] = override(rename=name, struct_hook=hook)
+    return make_dict_structure_fn_from_attrs(
+        attributes,
         dict,
         converter,
         _cattrs_forbid_extra_keys=True,
         _cattrs_detailed_validation=True,
         _cattrs_use_linecache=False,
         **overrides,
+    )
+
+
+def _identifier(index: int) -> str:
+    """What a field is called in the generated code. A TypedDict's key could not stand there."""
+    return f"field{index}"
+
+
+def _record(shape: Record, hooks: list[Hook]) -> Hook:
+    fields = {_identifier(index): field for index, field in enumerate(shape.fields)}
+    keywords = _keywords(
+        tuple((f.name, f.required, hook) for f, hook in zip(shape.fields, hooks, strict=True))
     )
 
     # Models write null for "not given". Unless the type allows None, it can mean nothing else.
