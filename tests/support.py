@@ -37,14 +37,11 @@ class Seen(list):
         return [type(event).__name__ for event in self]
 
 
-class Rig:
-    """An agent on a script, with a sequential tool `write` and a concurrent one, `read`."""
+class Work:
+    """Notes which calls have started, and which have finished."""
 
-    def __init__(self, *turns, tools=(), observers=(), **options):
-        self.started, self.finished, self.seen = [], [], Seen()
-        tools = [self._write, self._read, *tools]
-        self.model = ScriptedModel(turns)
-        self.agent = Agent(self.model, tools=tools, observers=[self.seen, *observers], **options)
+    def __init__(self):
+        self.started, self.finished = [], []
 
     async def work(self, context: ToolContext, seconds: float = 0) -> str:
         self.started.append(context.call.id)
@@ -54,8 +51,19 @@ class Rig:
         return f"result of {context.call.id}"
 
     # A sweep makes thousands of rigs. The signature of a method is read only once.
-    _write = tool(work, name="write")
-    _read = tool(work, name="read", concurrent=True)
+    write = tool(work, name="write")
+    read = tool(work, name="read", concurrent=True)
+
+
+class Rig:
+    """An agent on a script, with a sequential tool `write` and a concurrent one, `read`."""
+
+    def __init__(self, *turns, tools=(), observers=(), **options):
+        work, self.seen = Work(), Seen()
+        self.work, self.started, self.finished = work.work, work.started, work.finished
+        tools = [work.write, work.read, *tools]
+        self.model = ScriptedModel(turns)
+        self.agent = Agent(self.model, tools=tools, observers=[self.seen, *observers], **options)
 
     @property
     def usages(self):

@@ -64,6 +64,7 @@ class Grace:
         _graces[self._task].pop()
         if not _graces[self._task]:
             del _graces[self._task]
+        del self._task  # Its context variables may refer to our owner, which would make a cycle.
 
     def begin(self, at: float | None = None) -> None:
         """Count from `at`, or from now, unless the count begins earlier already."""

@@ -126,7 +126,7 @@ class LocalBoard(Board):
         self._seats: dict[str, LocalSeat] = {}
 
     def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
-        def leave() -> None:
+        def leave(seat: LocalSeat) -> None:
             if self._seats.get(conversation_id) is seat:
                 del self._seats[conversation_id]
 
@@ -153,7 +153,9 @@ class LocalBoard(Board):
 class LocalSeat:
     """Owns a reply's posts, in memory."""
 
-    def __init__(self, on_steering: Callable[[str], None], leave: Callable[[], None]) -> None:
+    def __init__(
+        self, on_steering: Callable[[str], None], leave: Callable[["LocalSeat"], None]
+    ) -> None:
         self.on_steering = on_steering
         self.posts: dict[int, str] = {}
         self._leave = leave
@@ -168,4 +170,4 @@ class LocalSeat:
         return False
 
     def leave(self) -> None:
-        self._leave()
+        self._leave(self)

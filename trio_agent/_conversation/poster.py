@@ -48,14 +48,12 @@ class Poster:
 
     Attributes:
         due: When to post next. It is infinite if there is no news, or a post is on its way.
-        left_behind: The notes of a worker that died in the middle of this conversation.
         seat: The reply's side of the board.
     """
 
     def __init__(self, owner: Owner, on_due: Callable[[], None]) -> None:
         """Make it as soon as the lease is acquired. `on_due` is called when `due` moves closer."""
         self.due = math.inf
-        self.left_behind: Sequence[Note] = ()
         self._owner = owner
         self._on_due = on_due
         assert owner.board is not None
@@ -68,16 +66,18 @@ class Poster:
         self._has_news = self._is_posting = self._has_warned = False
         owner.live.on_change.append(self._note_news)
 
-    async def look_for_leftovers(self) -> None:
+    async def look_for_leftovers(self) -> Sequence[Note]:
+        """The notes of a worker that died in the middle of this conversation."""
         if self._owner.log.latest.reason is not None:
-            return
+            return ()
         try:
             mark, posts = await self._board.glance(self._owner.id, 0)
             self._last_leftover, found = mark.newest, Live()
             found.add_posts(posts)
-            self.left_behind = [*found.after(0)]
         except StoreError as error:
             self._warn(error)
+            return ()
+        return [*found.after(0)]
 
     def _note_news(self) -> None:
         if not self._has_news:

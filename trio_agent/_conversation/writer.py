@@ -39,6 +39,9 @@ class Writer:
     task waits in it.
 
     Neither task raises. They hand their errors to `fail`, which stops the reply.
+
+    Attributes:
+        left_behind: What followers had seen of a response when the conversation's last worker died.
     """
 
     def __init__(
@@ -48,12 +51,12 @@ class Writer:
         grace: Grace,
         fail: Callable[[BaseException], None],
     ) -> None:
+        self.left_behind: Sequence[Note] = ()
         self._owner = owner
         self._reply = reply
         self._grace = grace
         self._fail = fail
         self._has_lease = False  # Set once the conversation is ours and up to date.
-        self._poster: Poster | None = None
         self._lease_decided = trio.Event()
         self._reply_closed = False
         self._writing_scope = trio.CancelScope(shield=True)
@@ -71,11 +74,6 @@ class Writer:
             self._wake()
             nursery.cancel_scope.shield = True
             nursery.cancel_scope.cancel()  # This ends the watching. The writing is shielded.
-
-    @property
-    def left_behind(self) -> Sequence[Note]:
-        """What followers had seen of a response when the conversation's last worker died."""
-        return self._poster.left_behind if self._poster else ()
 
     async def wait_for_lease(self) -> bool:
         """Whether the reply got the conversation. If not, `fail` has been told why.
@@ -110,10 +108,11 @@ class Writer:
         try:
             with self._writing_scope:
                 lease = await self._owner.acquire_lease(self._reply.id)
+                poster = None
                 try:
-                    poster = self._poster = Poster(self._owner, self._wake)
+                    poster = Poster(self._owner, self._wake)
                     await self._owner.catch_up(self._reply)
-                    await poster.look_for_leftovers()
+                    self.left_behind = await poster.look_for_leftovers()
                     if not poster.seat.watch_for_holder(lease, self._stop_reply):
                         nursery.start_soon(self._watch, lease, name="trio_agent lease watcher")
                     self._has_lease = True
@@ -124,8 +123,8 @@ class Writer:
                     try:
                         await _release(lease)
                     finally:
-                        if self._poster:
-                            self._poster.leave()
+                        if poster:
+                            poster.leave()
             all_written = self._reply_closed and not self._owner.has_unsaved
             if self._writing_scope.cancelled_caught and not all_written:
                 raise StoreError(

@@ -162,6 +162,7 @@ class Loop:
                 await self._run_until_closed(opening)
             else:
                 await self._writer.write_during(self._run_until_closed, opening)
+                self._writer = None  # It refers to us, and a cycle would outlive the reply.
         # If a Stop found nothing to close, then no reply opened, and we publish no ReplyEnded.
         nothing_to_close = opening is Reopen.TO_CLOSE and not self.has_opened
         self._end(announce=not nothing_to_close)

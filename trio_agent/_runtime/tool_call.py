@@ -102,6 +102,9 @@ class CallRunner:
         """The scheduler is done with the call, whether or not it ran."""
         self.is_live = False
         self._give_back_token()
+        # These two refer to us. As cycles, they would keep the conversation in memory until the
+        # next garbage collection.
+        del self._tool_context, self._hooked
 
     def _give_back_token(self) -> None:
         if self._thread:

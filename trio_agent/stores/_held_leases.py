@@ -39,7 +39,7 @@ class HeldLeases:
     def take_seat(self, conversation_id: str, on_steering: Callable[[str], None]) -> Seat:
         """A subclass of the store may wrap the lease that it gives, so we find ours by the id."""
         if (lease := self._latest.get(conversation_id)) is None:
-            return LocalSeat(on_steering, lambda: None)  # The subclass has made its own lease.
+            return LocalSeat(on_steering, lambda _: None)  # The subclass has made its own lease.
         lease.on_steering = on_steering
         return lease
 
