@@ -3,6 +3,7 @@
 It forks once for each boundary, since starting Python that often would be slow.
 """
 
+import gc
 import itertools
 import os
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import trio
 
-from trio_agent import Agent, Answers, Approve, ToolCall, ToolContext, tool
+from trio_agent import Agent, Answers, Approve, Conversation, ToolCall, ToolContext, tool
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import ScriptedModel, Turn
 
@@ -77,7 +78,10 @@ def die_at(number, folder):
 
 
 if __name__ == "__main__":
-    make_agent(Path(), [])  # Does the slow imports once.
+    # Do the slow imports, and generate the code that encodes records, once and not in each child.
+    trio.run(make_agent(Path(), [Turn(text="Hi.")]).run, "Hi", conversation := Conversation())
+    conversation.to_json()
+    gc.disable()
     for number in itertools.count():
         (folder := Path(sys.argv[1], str(number))).mkdir()
         if not (child := os.fork()):
