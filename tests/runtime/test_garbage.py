@@ -13,6 +13,8 @@ from trio_agent.testing import Turn
 from ..stores.support import MemoryStore
 from ..support import Rig, call
 
+PATIENCE = 30  # Seconds. Only a failing test waits for them.
+
 
 class Deps:
     """Stands for something large, which the reply and each of its calls refer to."""
@@ -49,12 +51,12 @@ async def conversation(request, tmp_path):
 
 
 async def assert_frees_its_deps(converse):
-    deps = Deps()
-    reference = weakref.ref(deps)
+    deps, freed = Deps(), trio.Event()
+    weakref.finalize(deps, trio.lowlevel.current_trio_token().run_sync_soon, freed.set)
     await converse(deps)
     del deps
-    await trio.lowlevel.checkpoint()  # trio keeps the last task that it has stepped.
-    assert reference() is None
+    with trio.fail_after(PATIENCE):  # A tool's thread may still be on its way out.
+        await freed.wait()
 
 
 @pytest.mark.parametrize("hooks", [[], [Passing()]], ids=["alone", "hooked"])
