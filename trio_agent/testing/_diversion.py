@@ -7,18 +7,18 @@ run's stand-in. In any other thread it calls the real function.
 
 import contextlib
 import importlib
+import itertools
 import sys
 import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from ._errors import ScenarioError
 
 # By the name of what they replace. A stand-in gets the real function, and then the arguments.
 StandIns = Mapping[str, Callable[..., Any]]
-Namespace = dict[str, Any]  # A module's globals.
 
 # The import system gets its locks and files from these, and has to get real ones.
 _LEFT_ALONE = ("_thread", "_io", "posix", "nt")
@@ -80,18 +80,27 @@ class Diverted:
     __ror__ = __or__
 
 
+class Global(NamedTuple):
+    """A variable of a module, with the value that it had when it was found."""
+
+    module: str
+    namespace: dict[str, Any]
+    name: str
+    value: Any
+
+
 class Diversions:
     """Owns the replacements that one exploration has made, and undoes them on exit.
 
     A large program has thousands of modules, and to search them all can take longer than a short
-    exploration does. So the modules that one search has found are kept for the later ones.
+    exploration does. So we keep what one search has found, and seldom need another.
 
     Attributes:
-        importers: By name, the modules that have imported a diverted function, or its module.
+        imports: The globals that held a function before it was diverted, or that hold its module.
     """
 
     def __init__(self) -> None:
-        self.importers: dict[str, Namespace] = {}
+        self.imports: list[Global] = []
         self._names: set[str] = set()
         self._functions: dict[int, Diverted] = {}  # By the id of the real one.
         self._methods: list[tuple[type, str, object]] = []
@@ -100,7 +109,7 @@ class Diversions:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         for change in self._changes.values():
             change.close()
         for owner, attribute, real in reversed(self._methods):
@@ -108,12 +117,15 @@ class Diversions:
                 delattr(owner, attribute)
             else:
                 setattr(owner, attribute, real)
+        for _, namespace, name, real in self.imports:
+            if name in namespace and namespace[name] is self._functions.get(id(real), _MISSING):
+                namespace[name] = real
         in_use = weakref.WeakSet(self._functions.values())
-        _replace(_real_ones(in_use), self.importers)
         self._functions.clear()
         # Any that is still alive may have been copied since, as by a module that was imported late.
         if copied := list(in_use):
-            _replace(_real_ones(copied), _modules_with({*map(id, copied)}))
+            for _, namespace, name, ours in _globals_with({*map(id, copied)}):
+                namespace[name] = ours.__wrapped__
 
     def keep(
         self, change: Callable[..., contextlib.AbstractContextManager[object]], *args: object
@@ -139,22 +151,24 @@ class Diversions:
                 functions[id(real)] = Diverted(name, real)
                 wanted |= {id(real), id(owner)}
         if functions:
-            self._put_in(functions, _modules_with(wanted))
+            self._put_in(functions, _globals_with(wanted))
 
     def name_of(self, function: object) -> str | None:
         """Divert a function that is at hand, and return its name. None if no module has it."""
         if not isinstance(function, Diverted):
             if id(function) not in self._functions:
-                if not (modules := _modules_with({id(function)})):
+                if not (found := _globals_with({id(function)})):
                     return None
-                self._put_in({id(function): Diverted(f"#{id(function)}", function)}, modules)
+                self._put_in({id(function): Diverted(f"#{id(function)}", function)}, found)
             function = self._functions[id(function)]
         return function.diverted_as
 
-    def _put_in(self, functions: dict[int, Diverted], modules: dict[str, Namespace]) -> None:
+    def _put_in(self, functions: dict[int, Diverted], found: list[Global]) -> None:
         self._functions |= functions
-        self.importers |= modules
-        _replace(functions, modules)
+        self.imports += found
+        for _, namespace, name, value in found:
+            if id(value) in functions:
+                namespace[name] = functions[id(value)]
 
 
 def _look_up(name: str) -> tuple[Any, str]:
@@ -173,26 +187,16 @@ def _look_up(name: str) -> tuple[Any, str]:
     return owner, attribute
 
 
-def _modules_with(ids: Set[int]) -> dict[str, Namespace]:
-    """By name, the modules that have an object with one of these ids as a global."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        if name not in _LEFT_ALONE and issubclass(type(module), types.ModuleType):
-            # Not vars(), which would load a lazy module.
-            namespace = object.__getattribute__(module, "__dict__")
-            if not ids.isdisjoint(map(id, list(namespace.values()))):
-                found[name] = namespace
+def _globals_with(ids: Set[int]) -> list[Global]:
+    """The globals of all modules whose value has one of these ids."""
+    found = []
+    for module_name, module in list(sys.modules.items()):
+        if module_name in _LEFT_ALONE or not issubclass(type(module), types.ModuleType):
+            continue
+        # Not vars(), which would load a lazy module.
+        namespace = object.__getattribute__(module, "__dict__")
+        if not ids.isdisjoint(map(id, list(namespace.values()))):
+            copy = namespace.copy()  # Another thread may be changing it.
+            names = itertools.compress(copy, map(ids.__contains__, map(id, copy.values())))
+            found += [Global(module_name, namespace, name, copy[name]) for name in names]
     return found
-
-
-def _replace(replacements: Mapping[int, object], modules: Mapping[str, Namespace]) -> None:
-    """Replace the globals that have these ids."""
-    for namespace in modules.values():
-        if not replacements.keys().isdisjoint(map(id, list(namespace.values()))):
-            for key, value in list(namespace.items()):
-                if id(value) in replacements:
-                    namespace[key] = replacements[id(value)]
-
-
-def _real_ones(diverted: Iterable[Diverted]) -> dict[int, object]:
-    return {id(ours): ours.__wrapped__ for ours in diverted}

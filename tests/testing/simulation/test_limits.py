@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import check_output
 from time import monotonic
@@ -153,6 +154,20 @@ def test_all_is_restored_whatever_happens(error, tmp_path, monkeypatch):
         passes(scenario)
     assert everything_that_is_replaced() == before
     assert sys.modules.pop("imported_meanwhile").monotonic is monotonic
+
+
+def test_a_global_that_the_scenario_sets_is_real_afterwards_or_keeps_its_value(monkeypatch):
+    module = types.ModuleType("settings")
+    module.changed = module.deleted = time.sleep
+    monkeypatch.setitem(sys.modules, "settings", module)
+
+    async def scenario(race):
+        module.copied, module.changed = time.time, None
+        vars(module).pop("deleted", None)
+
+    passes(scenario)
+    assert (module.copied is time.time, module.changed) == (True, None)
+    assert not hasattr(module, "deleted")
 
 
 def test_other_threads_keep_the_real_world():

@@ -9,34 +9,32 @@ import contextlib
 import functools
 import time
 import types
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
-from .._diversion import Diverted, Namespace
+from .._diversion import Diverted, Global
 
 # A value, and the function that puts another in its place.
 _Slot = tuple[object, Callable[[object], None]]
 
 
 @contextlib.contextmanager
-def stored_clocks_diverted(modules: Mapping[str, Namespace]) -> Iterator[None]:
-    """Search these modules, once the functions of `time` itself have been diverted."""
+def stored_clocks_diverted(imports: Iterable[Global]) -> Iterator[None]:
+    """Enter it once the functions of `time` itself have been diverted, with what that has found."""
     ours = {id(f.__wrapped__): f for f in vars(time).values() if isinstance(f, Diverted)}
+    users = {i.module: i.namespace for i in imports if i.value is time or id(i.value) in ours}
     with contextlib.ExitStack() as undo:
-        for thing in _definitions(modules, {id(time), *map(id, ours.values())}):
+        for thing in _definitions(users):
             for value, put in _slots(thing, ours.keys()):
                 put(ours[id(value)])
                 undo.callback(put, value)
         yield
 
 
-def _definitions(modules: Mapping[str, Namespace], imports: set[int]) -> Iterator[object]:
-    """The functions, classes and methods of each module that has one of these ids as a global."""
+def _definitions(modules: Mapping[str, dict[str, Any]]) -> Iterator[object]:
+    """The functions, classes and methods of these modules, which are given by name."""
     for name, namespace in modules.items():
-        things = list(namespace.values())
-        if imports.isdisjoint(map(id, things)):
-            continue
-        for thing in things:
+        for thing in list(namespace.values()):
             if type(thing) is types.FunctionType:
                 yield thing
             elif issubclass(type(thing), type) and vars(thing).get("__module__") == name:
