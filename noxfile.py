@@ -1,8 +1,10 @@
 """All checks: `nox`. One of them: `nox -s tests-3.13 -- -k demo`. The list: `nox -l`."""
 
 import argparse
+import math
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,10 +16,6 @@ nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.download_python = "never"
 nox.options.error_on_missing_interpreters = False
 
-# Unless one is named, the sessions run side by side. All six suites begin at once, because one that
-# began late would finish alone, with the other cores idle.
-if not {"-s", "--session", "--sessions"} & set(sys.argv):
-    nox.options.parallel = 6
 # Each session reads this file again in a process of its own, whose arguments name that session.
 # So the first process notes in the environment whether anything has been left out.
 choices = {*sys.argv[1:], *(name for name in os.environ if name.startswith("NOX"))}
@@ -31,11 +29,21 @@ os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), *map(str, PYENV.glob(
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PYPROJECT)
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
+# There is a long suite for each other Python, and `oldest` and `bare` are two more.
+SUITES = 2 + sum(bool(shutil.which(f"python{each}")) for each in {*PYTHONS} - {THIS_PYTHON})
 EXTRAS = PYPROJECT["project"].get("optional-dependencies", {})
 WITH_EXTRAS = f".[{','.join(EXTRAS)}]"
 # Each worker imports and collects everything anew, which pays only if a session runs alone.
 ALONE = "--parallel-worker" not in sys.argv
 WORKERS = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile") if ALONE else ()
+
+# Unless one is named, the sessions run side by side. Suites that share a core evict each other from
+# its caches, which costs up to a fifth, so only one more runs than there are cores. And they run in
+# waves of equal size, because one that began last would finish alone, with the other cores idle.
+if not {"-s", "--session", "--sessions"} & set(sys.argv):
+    most = (os.cpu_count() or 1) + 1
+    waves = math.ceil(SUITES / most)
+    nox.options.parallel = most if waves == 1 else math.ceil(SUITES / waves)
 
 MCP_SERVERS = [
     "@modelcontextprotocol/sdk@1.32.3",
@@ -66,7 +74,8 @@ def run_pytest(session: nox.Session, *arguments: str) -> None:
 
 def tests_that_bare_may_skip() -> set[str]:
     """Those with an `importorskip`, here or in their folder's helpers, that may be for an extra."""
-    installed = "|".join(Requirement(text).name for text in group("test"))
+    names = [*sys.stdlib_module_names, *(Requirement(text).name for text in group("test"))]
+    installed = "|".join(names)
     skips = re.compile(rf'importorskip\((?!"({installed})["\.])')
     files = (path for path in Path("tests").rglob("*.py") if skips.search(path.read_text("utf-8")))
     return {str(path if path.name.startswith("test_") else path.parent) for path in files}

@@ -16,6 +16,10 @@ LOOPS = ["asyncio", "uvloop"]
 PATIENCE = 30  # Seconds. Only a test that fails waits for so long.
 
 
+def loop_factory(name):
+    return (pytest.importorskip("uvloop") if name == "uvloop" else asyncio).new_event_loop
+
+
 def run(main, loop_name="asyncio"):
     """Run `main()`, and check that it leaves no task, no trio and no error in a callback."""
     errors = []
@@ -27,7 +31,7 @@ def run(main, loop_name="asyncio"):
         assert asyncio.all_tasks() == {asyncio.current_task()}
         assert not trio.lowlevel.in_trio_run()
 
-    with asyncio.Runner(loop_factory=pytest.importorskip(loop_name).new_event_loop) as runner:
+    with asyncio.Runner(loop_factory=loop_factory(loop_name)) as runner:
         runner.run(checked())
     assert errors == []
 

@@ -12,7 +12,7 @@ from trio_agent.aio import Bridge
 from trio_agent.testing import ScriptedModel, Turn
 
 from ..support import call, statuses
-from .support import Case, forever, turns
+from .support import Case, forever, loop_factory, turns
 
 
 def ctrl_c():
@@ -26,7 +26,7 @@ def default_handler():
 
 
 def interrupted(main, loop_name="asyncio"):
-    factory = pytest.importorskip(loop_name).new_event_loop
+    factory = loop_factory(loop_name)
     with pytest.raises(KeyboardInterrupt), asyncio.Runner(loop_factory=factory) as runner:
         runner.run(main())
     assert not trio.lowlevel.in_trio_run()
