@@ -1,8 +1,10 @@
 """The public API, which can only grow. After adding to it: `python -m tests.test_api`."""
 
+import contextlib
 import enum
 import importlib
 import inspect
+import io
 import pkgutil
 import re
 import subprocess
@@ -14,6 +16,7 @@ import pytest
 
 import trio_agent
 from trio_agent import Agent, Conversation, ToolCall, ToolContext
+from trio_agent.cli import main
 from trio_agent.testing import Turn
 
 from .support import Rig
@@ -80,8 +83,9 @@ def pinned(module):
 
 def flags():
     def help_of(*command):
-        argv = [sys.executable, "-m", "trio_agent", *command, "--help"]
-        return subprocess.check_output(argv, text=True, cwd=Path(trio_agent.__file__).parents[1])
+        with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+            main([*command, "--help"])
+        return text.getvalue()
 
     for command in ([], ["demo"], ["chat"]):
         found = sorted(set(re.findall(r"(?m)^  (?:-\w(?: \S+)?, )?(--[\w-]+)", help_of(*command))))

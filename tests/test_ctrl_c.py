@@ -12,7 +12,7 @@ import pytest
 import trio
 
 import trio_agent
-from trio_agent import Agent, Conversation, ToolContext, events
+from trio_agent import Agent, Conversation, ToolContext, events, tool
 from trio_agent.models import OpenAIChat
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import Turn, check_promises
@@ -98,6 +98,11 @@ def join_our_threads():
             assert not thread.is_alive(), "it would keep the process from exiting"
 
 
+@tool
+def plain() -> str:
+    return "done"
+
+
 @pytest.mark.parametrize("first", [None, "in the block", "in a tool"])
 @pytest.mark.parametrize("stored", [False, True])
 def test_a_reply_with_tools_and_a_subagent(stored, first, tmp_path):
@@ -111,9 +116,6 @@ def test_a_reply_with_tools_and_a_subagent(stored, first, tmp_path):
             await context.progress("one\n")
             press("in a tool")
             await context.progress("two\n")
-
-        def plain() -> str:
-            return "done"
 
         child = Rig(Turn(calls=[call("c", "chatty")]), Turn(text="done"), tools=[chatty])
         helper = child.agent.as_tool(name="helper", description="")

@@ -277,7 +277,7 @@ async def test_odd_calls_and_lone_surrogates(server):
 
 
 @pytest.mark.parametrize("output", ["", " \n"])
-async def test_blank_answers_and_results(output):
+async def test_blank_answers_and_results(output, autojump_clock):
     async def write() -> str:
         return output
 
