@@ -29,8 +29,6 @@ os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), *map(str, PYENV.glob(
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PYPROJECT)
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
-# There is a long suite for each other Python, and `oldest` and `bare` are two more.
-SUITES = 2 + sum(bool(shutil.which(f"python{each}")) for each in {*PYTHONS} - {THIS_PYTHON})
 EXTRAS = PYPROJECT["project"].get("optional-dependencies", {})
 WITH_EXTRAS = f".[{','.join(EXTRAS)}]"
 # Each worker imports and collects everything anew, which pays only if a session runs alone.
@@ -38,12 +36,13 @@ ALONE = "--parallel-worker" not in sys.argv
 WORKERS = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile") if ALONE else ()
 
 # Unless one is named, the sessions run side by side. Suites that share a core evict each other from
-# its caches, which costs up to a fifth, so only one more runs than there are cores. And they run in
-# waves of equal size, because one that began last would finish alone, with the other cores idle.
+# its caches, which costs up to a fifth, so only one more runs than there are cores. They run in
+# waves of equal size, with the long ones defined first, so that no suite is left to finish alone.
 if not {"-s", "--session", "--sessions"} & set(sys.argv):
+    others = [each for each in PYTHONS if each != THIS_PYTHON and shutil.which(f"python{each}")]
+    suites = len(["oldest", *others, "bare"])
     most = (os.cpu_count() or 1) + 1
-    waves = math.ceil(SUITES / most)
-    nox.options.parallel = most if waves == 1 else math.ceil(SUITES / waves)
+    nox.options.parallel = most if suites <= most else math.ceil(suites / math.ceil(suites / most))
 
 MCP_SERVERS = [
     "@modelcontextprotocol/sdk@1.32.3",
@@ -97,25 +96,6 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports", "--no-cache", "--no-logo")
 
 
-@nox.session(allow_parallel=True)
-def types(session: nox.Session) -> None:
-    """Check the annotations, and that the wheel offers them to its users."""
-    session.install(WITH_EXTRAS, *group("types"))
-    session.run("mypy")
-    session.run("python", "-I", "-c", HAS_PY_TYPED, log=False)
-
-
-@nox.session(python=PYTHONS, allow_parallel=True)
-def tests(session: nox.Session) -> None:
-    """Test the installed package, with all extras."""
-    session.install(WITH_EXTRAS, *group("test"))
-    if session.python == THIS_PYTHON and "TRIO_AGENT_WHOLE_MATRIX" in os.environ:
-        # `bare` runs all the others, on this Python and with these versions of the dependencies.
-        run_pytest(session, *sorted(tests_that_bare_may_skip()))
-    else:
-        run_pytest(session, *WORKERS, *session.posargs)
-
-
 @nox.session(python=PYTHONS[0], allow_parallel=True)
 def oldest(session: nox.Session) -> None:
     """Test with each direct dependency at the lowest version that we allow."""
@@ -126,11 +106,30 @@ def oldest(session: nox.Session) -> None:
     run_pytest(session, *WORKERS, *session.posargs)
 
 
+@nox.session(python=sorted(PYTHONS, key=THIS_PYTHON.__eq__), allow_parallel=True)
+def tests(session: nox.Session) -> None:
+    """Test the installed package, with all extras."""
+    session.install(WITH_EXTRAS, *group("test"))
+    if session.python == THIS_PYTHON and "TRIO_AGENT_WHOLE_MATRIX" in os.environ:
+        # `bare` runs all the others, on this Python and with these versions of the dependencies.
+        run_pytest(session, *sorted(tests_that_bare_may_skip()))
+    else:
+        run_pytest(session, *WORKERS, *session.posargs)
+
+
 @nox.session(allow_parallel=True)
 def bare(session: nox.Session) -> None:
     """Test the installed package without extras."""
     session.install(".", *group("test"))
     run_pytest(session, *WORKERS, *session.posargs)
+
+
+@nox.session(allow_parallel=True)
+def types(session: nox.Session) -> None:
+    """Check the annotations, and that the wheel offers them to its users."""
+    session.install(WITH_EXTRAS, *group("types"))
+    session.run("mypy")
+    session.run("python", "-I", "-c", HAS_PY_TYPED, log=False)
 
 
 @nox.session(default=False)
