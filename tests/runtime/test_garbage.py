@@ -1,5 +1,10 @@
-"""What a reply has used is freed when the reply ends, and not by the garbage collector."""
+"""What a reply has used is freed when the reply ends, and not by the garbage collector.
 
+That is not so once an error has been kept, as for wrong arguments or behind a hook. Its traceback
+holds the reply's frames until the next collection.
+"""
+
+import dataclasses
 import gc
 import weakref
 
@@ -86,3 +91,20 @@ async def test_a_reply_that_is_stopped(conversation, stop):
                 (scope.cancel if stop == "cancel" else reply.interrupt)()
 
     await assert_frees_its_deps(converse)
+
+
+@pytest.mark.parametrize("wrap", [lambda kind: kind, lambda kind: list[kind] | None])
+def test_a_tool_that_is_made_for_one_request_does_not_keep_its_types(wrap):
+    @dataclasses.dataclass
+    class Order:
+        item: str
+
+    async def place(order, note: str) -> None:
+        pass
+
+    place.__annotations__["order"] = wrap(Order)
+    tool(place)
+    reference = weakref.ref(Order)
+    del Order, place
+    gc.collect()  # A class is always part of a cycle.
+    assert reference() is None

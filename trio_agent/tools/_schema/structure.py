@@ -126,7 +126,7 @@ def _scalar(shape: Scalar) -> Hook:
     return hook
 
 
-# One hook for each of the standard scalars, by the id of its shape, so that `_keywords` knows it.
+# The one hook of each standard scalar, by the id of its shape.
 _STANDARD = {id(shape): _scalar(shape) for shape in SCALARS.values()}
 
 
@@ -295,9 +295,6 @@ def _cattrs_parts() -> tuple[cattrs.BaseConverter, "attrs.Attribute[Any]"]:
     return cattrs.BaseConverter(), attrs.fields(attrs.make_class("Blank", ["field"]))[0]
 
 
-# To generate code takes longer than all the rest of `tool`. An application may well make its tools
-# anew for each request, as closures, and then their fields are the same each time.
-@functools.lru_cache(maxsize=256)
 def _keywords(fields: tuple[tuple[str, bool, Hook], ...]) -> Hook:
     """From a JSON object to a dict. Each field has a name, whether it is required, and a hook."""
     converter, blank = _cattrs_parts()
@@ -318,6 +315,12 @@ def _keywords(fields: tuple[tuple[str, bool, Hook], ...]) -> Hook:
     )
 
 
+# To generate code takes longer than all the rest of `tool`, and an application may make its tools
+# anew for each request. Only the standard scalars' hooks are the same each time. Any other would
+# never be found here again, and would keep the user's classes alive.
+_cached_keywords = functools.lru_cache(maxsize=256)(_keywords)
+
+
 def _identifier(index: int) -> str:
     """What a field is called in the generated code. A TypedDict's key could not stand there."""
     return f"field{index}"
@@ -325,7 +328,8 @@ def _identifier(index: int) -> str:
 
 def _record(shape: Record, hooks: list[Hook]) -> Hook:
     fields = {_identifier(index): field for index, field in enumerate(shape.fields)}
-    keywords = _keywords(
+    is_plain = all(hook in _STANDARD.values() for hook in hooks)
+    keywords = (_cached_keywords if is_plain else _keywords)(
         tuple((f.name, f.required, hook) for f, hook in zip(shape.fields, hooks, strict=True))
     )
 
