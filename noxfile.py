@@ -37,12 +37,13 @@ WORKERS = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile") if ALON
 
 # Unless one is named, the sessions run side by side. Suites that share a core evict each other from
 # its caches, which costs up to a fifth, so only one more runs than there are cores. They run in
-# waves of equal size, with the long ones defined first, so that no suite is left to finish alone.
+# waves of equal size, so that no suite is left to finish alone. The short sessions fill the last.
 if not {"-s", "--session", "--sessions"} & set(sys.argv):
     others = [each for each in PYTHONS if each != THIS_PYTHON and shutil.which(f"python{each}")]
     suites = len(["oldest", *others, "bare"])
     most = (os.cpu_count() or 1) + 1
-    nox.options.parallel = most if suites <= most else math.ceil(suites / math.ceil(suites / most))
+    waves = math.ceil(suites / most)
+    nox.options.parallel = most if waves == 1 else math.ceil(suites / waves)
 
 MCP_SERVERS = [
     "@modelcontextprotocol/sdk@1.32.3",
@@ -106,6 +107,7 @@ def oldest(session: nox.Session) -> None:
     run_pytest(session, *WORKERS, *session.posargs)
 
 
+# This Python comes last, because its session is a short one in a whole run.
 @nox.session(python=sorted(PYTHONS, key=THIS_PYTHON.__eq__), allow_parallel=True)
 def tests(session: nox.Session) -> None:
     """Test the installed package, with all extras."""

@@ -83,7 +83,8 @@ def pinned(module):
 
 def flags():
     def help_of(*command):
-        with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+        exits_well = pytest.raises(SystemExit, match=r"^0$")
+        with contextlib.redirect_stdout(io.StringIO()) as text, exits_well:
             main([*command, "--help"])
         return text.getvalue()
 

@@ -81,7 +81,7 @@ if __name__ == "__main__":
     # Do the slow imports, and generate the code that encodes records, once and not in each child.
     trio.run(make_agent(Path(), [Turn(text="Hi.")]).run, "Hi", conversation := Conversation())
     conversation.to_json()
-    gc.disable()
+    gc.disable()  # In a child, a collection would copy most of the memory that it shares with us.
     for number in itertools.count():
         (folder := Path(sys.argv[1], str(number))).mkdir()
         if not (child := os.fork()):

@@ -96,11 +96,12 @@ class Diversions:
     exploration does. So we keep what one search has found, and seldom need another.
 
     Attributes:
-        imports: The globals that held a function before it was diverted, or that hold its module.
+        found: Each global that held a function before it was diverted. It also has those that hold
+            such a function's module, which tell the search for stored clocks where to look.
     """
 
     def __init__(self) -> None:
-        self.imports: list[Global] = []
+        self.found: list[Global] = []
         self._names: set[str] = set()
         self._functions: dict[int, Diverted] = {}  # By the id of the real one.
         self._methods: list[tuple[type, str, object]] = []
@@ -117,7 +118,7 @@ class Diversions:
                 delattr(owner, attribute)
             else:
                 setattr(owner, attribute, real)
-        for _, namespace, name, real in self.imports:
+        for _, namespace, name, real in self.found:
             if name in namespace and namespace[name] is self._functions.get(id(real), _MISSING):
                 namespace[name] = real
         in_use = weakref.WeakSet(self._functions.values())
@@ -163,10 +164,10 @@ class Diversions:
             function = self._functions[id(function)]
         return function.diverted_as
 
-    def _put_in(self, functions: dict[int, Diverted], found: list[Global]) -> None:
+    def _put_in(self, functions: dict[int, Diverted], more: list[Global]) -> None:
         self._functions |= functions
-        self.imports += found
-        for _, namespace, name, value in found:
+        self.found += more
+        for _, namespace, name, value in more:
             if id(value) in functions:
                 namespace[name] = functions[id(value)]
 

@@ -19,10 +19,10 @@ _Slot = tuple[object, Callable[[object], None]]
 
 
 @contextlib.contextmanager
-def stored_clocks_diverted(imports: Iterable[Global]) -> Iterator[None]:
+def stored_clocks_diverted(found: Iterable[Global]) -> Iterator[None]:
     """Enter it once the functions of `time` itself have been diverted, with what that has found."""
     ours = {id(f.__wrapped__): f for f in vars(time).values() if isinstance(f, Diverted)}
-    users = {i.module: i.namespace for i in imports if i.value is time or id(i.value) in ours}
+    users = {name: names for name, names, _, value in found if value is time or id(value) in ours}
     with contextlib.ExitStack() as undo:
         for thing in _definitions(users):
             for value, put in _slots(thing, ours.keys()):

@@ -60,7 +60,7 @@ class Simulation:
             **refusals.stand_ins(self._refuse),
         }
         self._diversions.divert(self._ours)
-        self._diversions.keep(stored_clocks_diverted, self._diversions.imports)
+        self._diversions.keep(stored_clocks_diverted, self._diversions.found)
         with self._exits, seeded(self._run.plan.seed, self._scheduler.arrange):
             # The collector closes abandoned async generators, at moments that would not repeat.
             if gc.isenabled():
