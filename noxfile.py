@@ -1,7 +1,6 @@
 """All checks: `nox`. One of them: `nox -s tests-3.13 -- -k demo`. The list: `nox -l`."""
 
 import argparse
-import math
 import os
 import re
 import shutil
@@ -31,19 +30,18 @@ PYTHONS = nox.project.python_versions(PYPROJECT)
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 EXTRAS = PYPROJECT["project"].get("optional-dependencies", {})
 WITH_EXTRAS = f".[{','.join(EXTRAS)}]"
-# Each worker imports and collects everything anew, which pays only if a session runs alone.
-ALONE = "--parallel-worker" not in sys.argv
-WORKERS = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile") if ALONE else ()
 
-# Unless one is named, the sessions run side by side. Suites that share a core evict each other from
-# its caches, which costs up to a fifth, so only one more runs than there are cores. They run in
-# waves of equal size, so that no suite is left to finish alone. The short sessions fill the last.
+# Unless one is named, the sessions run side by side, one for each core. Suites that share a core
+# slow each other down: with six on two cores, each takes a fifth more CPU.
+CORES = os.cpu_count() or 1
 if not {"-s", "--session", "--sessions"} & set(sys.argv):
-    others = [each for each in PYTHONS if each != THIS_PYTHON and shutil.which(f"python{each}")]
-    suites = len(["oldest", *others, "bare"])
-    most = (os.cpu_count() or 1) + 1
-    waves = math.ceil(suites / most)
-    nox.options.parallel = most if waves == 1 else math.ceil(suites / waves)
+    nox.options.parallel = CORES
+# Each of pytest's workers imports and collects everything anew. That pays only for a session that
+# has the cores to itself: one that was named, or the last, if it is the odd one out.
+WORKERS = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
+ALONE = "--parallel-worker" not in sys.argv
+OTHERS = [each for each in PYTHONS if each != THIS_PYTHON and shutil.which(f"python{each}")]
+LAST_IS_ALONE = ALONE or len(["oldest", *OTHERS, "bare"]) % CORES == 1
 
 MCP_SERVERS = [
     "@modelcontextprotocol/sdk@1.32.3",
@@ -104,7 +102,7 @@ def oldest(session: nox.Session) -> None:
     for extra in EXTRAS.values():
         dependencies += extra
     session.install(WITH_EXTRAS, *map(at_lower_bound, dependencies), *group("test"))
-    run_pytest(session, *WORKERS, *session.posargs)
+    run_pytest(session, *(WORKERS if ALONE else ()), *session.posargs)
 
 
 # This Python comes last, because its session is a short one in a whole run.
@@ -116,14 +114,7 @@ def tests(session: nox.Session) -> None:
         # `bare` runs all the others, on this Python and with these versions of the dependencies.
         run_pytest(session, *sorted(tests_that_bare_may_skip()))
     else:
-        run_pytest(session, *WORKERS, *session.posargs)
-
-
-@nox.session(allow_parallel=True)
-def bare(session: nox.Session) -> None:
-    """Test the installed package without extras."""
-    session.install(".", *group("test"))
-    run_pytest(session, *WORKERS, *session.posargs)
+        run_pytest(session, *(WORKERS if ALONE else ()), *session.posargs)
 
 
 @nox.session(allow_parallel=True)
@@ -132,6 +123,13 @@ def types(session: nox.Session) -> None:
     session.install(WITH_EXTRAS, *group("types"))
     session.run("mypy")
     session.run("python", "-I", "-c", HAS_PY_TYPED, log=False)
+
+
+@nox.session(allow_parallel=True)
+def bare(session: nox.Session) -> None:
+    """Test the installed package without extras."""
+    session.install(".", *group("test"))
+    run_pytest(session, *(WORKERS if LAST_IS_ALONE else ()), *session.posargs)
 
 
 @nox.session(default=False)
