@@ -37,7 +37,8 @@ CORES = os.cpu_count() or 1
 if not {"-s", "--session", "--sessions"} & set(sys.argv):
     nox.options.parallel = CORES
 # Each of pytest's workers imports and collects everything anew. That pays only for a session that
-# has the cores to itself: one that was named, or the last, if it is the odd one out.
+# has the cores to itself. One that was named does. So does `bare`, which is defined last, if the
+# other long suites fill the cores evenly and leave it to run after them.
 WORKERS = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
 ALONE = "--parallel-worker" not in sys.argv
 OTHERS = [each for each in PYTHONS if each != THIS_PYTHON and shutil.which(f"python{each}")]

@@ -38,7 +38,10 @@ class Seen(list):
 
 
 class Work:
-    """Notes which calls have started, and which have finished."""
+    """Notes which calls have started, and which have finished.
+
+    If these tools were methods of `Rig`, each rig and its agent would form a reference cycle.
+    """
 
     def __init__(self):
         self.started, self.finished = [], []

@@ -64,7 +64,8 @@ class Grace:
         _graces[self._task].pop()
         if not _graces[self._task]:
             del _graces[self._task]
-        del self._task  # Its context variables may refer to our owner, which would make a cycle.
+        # A tool's task refers to its call, which has this grace. That would be a reference cycle.
+        del self._task
 
     def begin(self, at: float | None = None) -> None:
         """Count from `at`, or from now, unless the count begins earlier already."""

@@ -123,7 +123,8 @@ class Diversions:
                 namespace[name] = real
         in_use = weakref.WeakSet(self._functions.values())
         self._functions.clear()
-        # Any that is still alive may have been copied since, as by a module that was imported late.
+        # We now hold no `Diverted`. If one is still alive, a module may have copied it during the
+        # exploration, as a late import does. Only then do we search again.
         if copied := list(in_use):
             for _, namespace, name, ours in _globals_with({*map(id, copied)}):
                 namespace[name] = ours.__wrapped__

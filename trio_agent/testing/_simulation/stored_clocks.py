@@ -20,7 +20,7 @@ _Slot = tuple[object, Callable[[object], None]]
 
 @contextlib.contextmanager
 def stored_clocks_diverted(found: Iterable[Global]) -> Iterator[None]:
-    """Enter it once the functions of `time` itself have been diverted, with what that has found."""
+    """Enter it once the functions of `time` have been diverted. `found` is `Diversions.found`."""
     ours = {id(f.__wrapped__): f for f in vars(time).values() if isinstance(f, Diverted)}
     users = {name: names for name, names, _, value in found if value is time or id(value) in ours}
     with contextlib.ExitStack() as undo:
