@@ -1,10 +1,13 @@
 """All checks: `nox`. One of them: `nox -s tests-3.13 -- -k demo`. The list: `nox -l`."""
 
 import argparse
+import contextlib
 import os
 import re
 import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import nox
@@ -20,6 +23,7 @@ nox.options.error_on_missing_interpreters = False
 choices = {*sys.argv[1:], *(name for name in os.environ if name.startswith("NOX"))}
 if choices <= {"--error-on-missing-interpreters"}:
     os.environ["TRIO_AGENT_WHOLE_MATRIX"] = "1"
+WHOLE_MATRIX = "TRIO_AGENT_WHOLE_MATRIX" in os.environ
 
 # pyenv's shims run only the versions that are active, so offer nox the real directories as well.
 PYENV = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
@@ -43,6 +47,8 @@ WORKERS = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
 ALONE = "--parallel-worker" not in sys.argv
 OTHERS = [each for each in PYTHONS if each != THIS_PYTHON and shutil.which(f"python{each}")]
 LAST_IS_ALONE = ALONE or len(["oldest", *OTHERS, "bare"]) % CORES == 1
+
+MEMORY = "/dev/shm"
 
 MCP_SERVERS = [
     "@modelcontextprotocol/sdk@1.32.3",
@@ -69,6 +75,21 @@ def run_pytest(session: nox.Session, *arguments: str) -> None:
     session.env["PYTHONDONTWRITEBYTECODE"] = ""
     # The default mode puts the checkout first on sys.path, where it hides the installed package.
     session.run("pytest", "--import-mode=append", *arguments)
+
+
+@contextlib.contextmanager
+def files_in_memory(session: nox.Session) -> Iterator[None]:
+    """In a whole run, keep the tests' temporary files in memory if the system offers that.
+
+    The sweeps of stores make thousands of commits, which take twice as long on a disk. `bare` does
+    without this, so that the stores are tested on a real disk too.
+    """
+    usable = WHOLE_MATRIX and os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 2**30
+    if usable and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:  # Some tests write programs.
+        with tempfile.TemporaryDirectory(dir=MEMORY) as session.env["TMPDIR"]:
+            yield
+    else:
+        yield
 
 
 def tests_that_bare_may_skip() -> set[str]:
@@ -103,7 +124,8 @@ def oldest(session: nox.Session) -> None:
     for extra in EXTRAS.values():
         dependencies += extra
     session.install(WITH_EXTRAS, *map(at_lower_bound, dependencies), *group("test"))
-    run_pytest(session, *(WORKERS if ALONE else ()), *session.posargs)
+    with files_in_memory(session):
+        run_pytest(session, *(WORKERS if ALONE else ()), *session.posargs)
 
 
 # This Python comes last, because its session is a short one in a whole run.
@@ -111,11 +133,12 @@ def oldest(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Test the installed package, with all extras."""
     session.install(WITH_EXTRAS, *group("test"))
-    if session.python == THIS_PYTHON and "TRIO_AGENT_WHOLE_MATRIX" in os.environ:
+    arguments = [*(WORKERS if ALONE else ()), *session.posargs]
+    if session.python == THIS_PYTHON and WHOLE_MATRIX:
         # `bare` runs all the others, on this Python and with these versions of the dependencies.
-        run_pytest(session, *sorted(tests_that_bare_may_skip()))
-    else:
-        run_pytest(session, *(WORKERS if ALONE else ()), *session.posargs)
+        arguments = sorted(tests_that_bare_may_skip())
+    with files_in_memory(session):
+        run_pytest(session, *arguments)
 
 
 @nox.session(allow_parallel=True)
