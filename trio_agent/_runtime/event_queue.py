@@ -59,21 +59,32 @@ class EventQueue:
         self._joined: dict[tuple[str, ...], _Joined] = {}
         self._readers = trio.lowlevel.ParkingLot()
         self._writers = trio.lowlevel.ParkingLot()
+        self._discarders = trio.lowlevel.ParkingLot()
         self._quick_reads = 0
         self._closed = False
         self._waits_for_readers = True
 
     def publish(self, *events: Event) -> None:
         """Never waits and never raises, so it is safe to call in the middle of a change."""
+        # There is no point in waking a task for each event, if all it does is to drop it.
+        if self._readers or not self._discarders:
+            self._queue(events)
+        if self._observers:
+            self._observe(events)
+
+    def _queue(self, events: Sequence[Event]) -> None:
         for event in events:
             if type(event) in _FROM_TOOLS or not self._waits_for_readers:
                 self._queue_or_join(event)
             else:
                 self._unread.append(event)
         if self._readers:
-            self._readers.unpark_all()
-        if self._observers:
-            self._observe(events)
+            self._wake_readers()
+
+    def _wake_readers(self) -> None:
+        self._readers.unpark_all()
+        if self._discarders:
+            self._discarders.unpark_all()
 
     def _queue_or_join(self, event: Event) -> None:
         key: tuple[str, ...] = ()  # The calls and the sub-agents on the way to the source.
@@ -126,7 +137,7 @@ class EventQueue:
 
     def close(self) -> None:
         self._closed = True
-        self._readers.unpark_all()
+        self._wake_readers()
 
     def is_full(self) -> bool:
         return len(self._unread) >= BUFFER and self._waits_for_readers
@@ -182,11 +193,13 @@ class EventQueue:
 
     async def discard(self) -> None:
         """Drop events until after the last."""
-        await trio.lowlevel.checkpoint()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self._closed:
+            await trio.lowlevel.cancel_shielded_checkpoint()
         while True:
             self._unread.clear()
             self._joined.clear()
             self._writers.unpark_all()
             if self._closed:
                 return
-            await self._readers.park()
+            await self._discarders.park()
