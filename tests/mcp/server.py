@@ -4,11 +4,16 @@ It notes what happens to it in the file $NOTES. Over HTTP, /legacy speaks only t
 revisions that have sessions, /locked wants a token, and a server that crashes is replaced.
 """
 
+# ruff: noqa: E402
+
 import base64
+import gc
 import os
 import socket
 import subprocess
 import sys
+
+gc.disable()  # It would take much of the time that the imports do.
 
 import anyio
 import uvicorn
@@ -92,6 +97,8 @@ def serve_http(listener):
     uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])
 
 
+gc.freeze()
+gc.enable()
 if sys.argv[1] == "stdio":
     anyio.run(serve_stdio)
 else:

@@ -85,11 +85,13 @@ def test_whole_responses_are_delivered():
     assert outcome(RESPONSE + RESPONSE.replace("7", "8")) == ({7, 8}, set())
 
 
-async def test_the_connection_goes_on(tmp_path):
-    notes = Notes(tmp_path)
+async def test_the_connection_goes_on(tmp_path, mock_clock):
+    notes, mock_clock.rate = Notes(tmp_path), 1
     async with unruly(notes) as tools:
         assert (await run(tools, "say", {"raw": f"Working...{RAW}done"})).status == "ok"
+        mock_clock.rate = 20  # It waits a second for the rest of this response.
         result = await run(tools, "say", {"raw": RAW.replace("hi", "h\ni")})
+        mock_clock.rate = 1
         assert result.status == "error"
         assert "spoilt" in result.output
         assert "may have had effects" in result.output

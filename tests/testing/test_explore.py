@@ -13,7 +13,7 @@ from trio_agent import Conversation, ToolContext, tool
 from trio_agent.errors import UsageError
 from trio_agent.testing import RaceFound, ScenarioError, Turn, explore
 
-from ..support import Rig, call, statuses
+from ..support import QUICK_START, Rig, call, statuses
 
 
 def found_in(scenario, **options):
@@ -175,7 +175,7 @@ HANGS = """
 
 
 def run_python(tmp_path, source):
-    (tmp_path / "script.py").write_text(textwrap.dedent(source))
+    (tmp_path / "script.py").write_text(f"{QUICK_START}\n{textwrap.dedent(source)}")
     command = [sys.executable, "-X", "dev", "-W", "error", "script.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")

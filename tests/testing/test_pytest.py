@@ -45,7 +45,8 @@ async def test_ordinary(autojump_clock):
 
 def run_pytest(folder, *arguments):
     unused = ("-pno:hypothesispytest", "-pno:xdist", "-pno:xdist.looponfail", "-pno:cacheprovider")
-    command = [sys.executable, "-m", "pytest", "-qs", "-Werror", *unused, *arguments]
+    code = "import gc, pytest; gc.disable(); pytest.console_main(); gc.freeze()"
+    command = [sys.executable, "-c", code, "-qs", "-Werror", *unused, *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120).stdout
 
 

@@ -16,14 +16,11 @@ import trio
 from trio_agent.stores import SQLiteStore
 
 from ...models.support import delta, fragment, sse
+from ...support import QUICK_PROCESS
 
 PATIENCE = 120  # Seconds. Only a failing test waits for them.
 TOOLS = "tests.cli.chat.toys:everything"
-# For a process of the command: it starts and ends sooner with no prices and no garbage collector.
-THRIFT = (
-    "import atexit, gc, sys; gc.disable(); atexit.register(gc.freeze);"
-    " sys.modules['genai_prices'] = None"
-)
+THRIFT = f"{QUICK_PROCESS}; sys.modules['genai_prices'] = None"  # Loading the prices is slow.
 ROOT = os.path.abspath(f"{__file__}/../../../..")
 
 
