@@ -49,6 +49,9 @@ OTHERS = [each for each in PYTHONS if each != THIS_PYTHON and shutil.which(f"pyt
 LAST_IS_ALONE = ALONE or len(["oldest", *OTHERS, "bare"]) % CORES == 1
 
 MEMORY = "/dev/shm"
+# When pytest finds plugins by itself, it rewrites the asserts in each module of their packages. For
+# ours, hypothesis and anyio, that takes seconds in a new environment.
+PLUGINS = ("_trio_agent_pytest", "pytest_trio.plugin", "hypothesispytest", "xdist.plugin")
 
 MCP_SERVERS = [
     "@modelcontextprotocol/sdk@1.32.3",
@@ -73,8 +76,9 @@ def group(name: str) -> tuple[str, ...]:
 def run_pytest(session: nox.Session, *arguments: str) -> None:
     # Many tests start Python. Without bytecode, each would compile trio and httpx anew.
     session.env["PYTHONDONTWRITEBYTECODE"] = ""
+    plugins = ["--disable-plugin-autoload", *(f"-p{name}" for name in PLUGINS)]
     # The default mode puts the checkout first on sys.path, where it hides the installed package.
-    session.run("pytest", "--import-mode=append", *arguments)
+    session.run("pytest", "--import-mode=append", *plugins, *arguments)
 
 
 @contextlib.contextmanager
