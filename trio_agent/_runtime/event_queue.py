@@ -47,6 +47,9 @@ class EventQueue:
     slow reader, when `is_full`. Tools are not, so the text that they stream is joined while it
     is unread: progress always, and a sub-agent's deltas once the queue is full. In a `Runner`
     there may be no reader at all, so the model's own deltas are joined in the same way.
+
+    A *discarder* is a task in `Reply.wait()`. Nothing is unread while one is asleep: either no
+    event is queued, or it wakes with the readers and drops what they leave.
     """
 
     def __init__(
@@ -66,8 +69,8 @@ class EventQueue:
 
     def publish(self, *events: Event) -> None:
         """Never waits and never raises, so it is safe to call in the middle of a change."""
-        # There is no point in waking a task for each event, if all it does is to drop it.
-        if self._readers or not self._discarders:
+        is_unwanted = self._discarders and not self._readers
+        if not is_unwanted:
             self._queue(events)
         if self._observers:
             self._observe(events)
@@ -159,6 +162,9 @@ class EventQueue:
         We do not wait for a reader that is far behind. "Far" is two buffers, because one burst of
         deltas can put a prompt reader a whole buffer behind.
         """
+        if self._discarders:
+            # Nothing is queued, but an observer may have woken a task, such as a parent's reader.
+            await trio.lowlevel.checkpoint()
         idle_steps = 0
         while 0 < len(self._unread) <= 2 * BUFFER and idle_steps < _STEPS_PER_EVENT:
             before = len(self._unread)
@@ -194,7 +200,7 @@ class EventQueue:
     async def discard(self) -> None:
         """Drop events until after the last."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        if self._closed:
+        if self._closed:  # Otherwise, parking is what yields.
             await trio.lowlevel.cancel_shielded_checkpoint()
         while True:
             self._unread.clear()

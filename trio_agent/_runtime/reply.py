@@ -76,7 +76,7 @@ class Reply(Generic[Output_co]):  # It has no state of its own: each method goes
 
     @trio.lowlevel.enable_ki_protection
     async def wait(self) -> ReplyResult[Output_co]:
-        """Wait for the end, discarding unread events."""
+        """Wait for the end, discarding unread events. A reader in another task misses some."""
         require_trio("Reply.wait()")
         await self._loop.events.discard()
         _raise_error_once(self._loop.stop)
