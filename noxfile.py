@@ -50,7 +50,8 @@ LAST_IS_ALONE = ALONE or len(["oldest", *OTHERS, "bare"]) % CORES == 1
 
 MEMORY = "/dev/shm"
 # When pytest finds plugins by itself, it rewrites the asserts in each module of their packages. For
-# ours, hypothesis and anyio, that takes seconds in a new environment.
+# ours, hypothesis and anyio, that takes seconds in a new environment. So each plugin that the tests
+# need is listed here, by the name of its module or its entry point.
 PLUGINS = ("_trio_agent_pytest", "pytest_trio.plugin", "hypothesispytest", "xdist.plugin")
 
 MCP_SERVERS = [
@@ -81,16 +82,26 @@ def run_pytest(session: nox.Session, *arguments: str) -> None:
     session.run("pytest", "--import-mode=append", *plugins, *arguments)
 
 
+def memory_can_hold_files() -> bool:
+    return (
+        sys.platform == "linux"
+        and os.access(MEMORY, os.W_OK)
+        and shutil.disk_usage(MEMORY).free > 2**30
+        and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC  # Some tests write programs.
+    )
+
+
 @contextlib.contextmanager
 def files_in_memory(session: nox.Session) -> Iterator[None]:
     """In a whole run, keep the tests' temporary files in memory if the system offers that.
 
     The sweeps of stores make thousands of commits, which take twice as long on a disk. `bare` does
-    without this, so that the stores are tested on a real disk too.
+    without this, so that the stores are tested on a real disk too. The files are removed even
+    after a failure. To look at them, run that session by name.
     """
-    usable = WHOLE_MATRIX and os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 2**30
-    if usable and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:  # Some tests write programs.
-        with tempfile.TemporaryDirectory(dir=MEMORY) as session.env["TMPDIR"]:
+    if WHOLE_MATRIX and memory_can_hold_files():
+        with tempfile.TemporaryDirectory(dir=MEMORY) as directory:
+            session.env["TMPDIR"] = directory
             yield
     else:
         yield
