@@ -15,13 +15,14 @@ needs_recordings = pytest.mark.skipif(
     reason="the recorded provider responses are not beside the checkout, in ../shared",
 )
 
-# First lines for a Python process, which spends half of its time in the garbage collector, and in
-# optional imports by trio and httpx. Only the second also does without the collection at exit.
+# A first line for a short Python process. Without it, half of the time goes to the garbage
+# collector, and to optional imports by trio and httpx.
 QUICK_START = (
     "import gc, sys; gc.set_threshold(100_000);"
     " sys.modules['pytest'] = sys.modules['httpx._main'] = None"
 )
-QUICK_PROCESS = f"{QUICK_START}; import atexit; atexit.register(gc.freeze)"
+# This also skips the last collection, so it is not for a test of what finalizers print.
+QUICK_START_AND_EXIT = f"{QUICK_START}; import atexit; atexit.register(gc.freeze)"
 
 
 def call(id, name="write", **arguments):

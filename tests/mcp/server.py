@@ -13,7 +13,7 @@ import socket
 import subprocess
 import sys
 
-gc.disable()  # It would take much of the time that the imports do.
+gc.disable()  # Collections would take much of the import time.
 
 import anyio
 import uvicorn

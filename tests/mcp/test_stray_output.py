@@ -89,7 +89,7 @@ async def test_the_connection_goes_on(tmp_path, mock_clock):
     notes, mock_clock.rate = Notes(tmp_path), 1
     async with unruly(notes) as tools:
         assert (await run(tools, "say", {"raw": f"Working...{RAW}done"})).status == "ok"
-        mock_clock.rate = 20  # It waits a second for the rest of this response.
+        mock_clock.rate = 20  # The client waits a second for the rest of this response.
         result = await run(tools, "say", {"raw": RAW.replace("hi", "h\ni")})
         mock_clock.rate = 1
         assert result.status == "error"

@@ -16,7 +16,7 @@ from trio_agent.errors import FormatError, StoreError
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import Turn, check_store
 
-from ..support import QUICK_PROCESS, Rig
+from ..support import QUICK_START_AND_EXIT, Rig
 from .support import all_at_once, long_conversation, write
 from .test_sqlite import SAMPLES, execute
 
@@ -105,7 +105,7 @@ async def test_reading_the_files_amid_a_transaction_lets_nobody_in(tmp_path, mon
 
     monkeypatch.setattr(sqlite3, "connect", traced)
     async with SQLiteStore(path) as store:
-        command = [sys.executable, "-c", QUICK_PROCESS + SECOND_WRITER, path]
+        command = [sys.executable, "-c", QUICK_START_AND_EXIT + SECOND_WRITER, path]
         actions.append(lambda: subprocess.run(command, capture_output=True).stderr.decode())
         await store.set_title("chat", "Ours")
         assert "database is locked" in seen.pop()

@@ -12,7 +12,7 @@ from trio_agent import ConversationBusy
 from trio_agent.stores import SQLiteStore
 from trio_agent.testing import Turn
 
-from ..support import QUICK_PROCESS, Rig, assert_can_go_on, statuses
+from ..support import QUICK_START_AND_EXIT, Rig, assert_can_go_on, statuses
 from . import victim
 
 
@@ -77,7 +77,7 @@ trio.run(main)
 
 @asynccontextmanager
 async def held_elsewhere(folder):
-    command = [sys.executable, "-c", QUICK_PROCESS + HOLDER]
+    command = [sys.executable, "-c", QUICK_START_AND_EXIT + HOLDER]
     process = await trio.lowlevel.open_process(command, stdout=subprocess.PIPE, cwd=folder)
     try:
         async with process.stdout, SQLiteStore(folder / "chats.db") as store:

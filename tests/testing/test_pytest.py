@@ -45,7 +45,7 @@ async def test_ordinary(autojump_clock):
 
 def run_pytest(folder, *arguments):
     unused = ("-pno:hypothesispytest", "-pno:xdist", "-pno:xdist.looponfail", "-pno:cacheprovider")
-    code = "import gc, pytest; gc.disable(); pytest.console_main(); gc.freeze()"
+    code = "import gc, pytest; gc.disable(); pytest.main(); gc.freeze()"
     command = [sys.executable, "-c", code, "-qs", "-Werror", *unused, *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120).stdout
 

@@ -16,11 +16,12 @@ import trio
 from trio_agent.stores import SQLiteStore
 
 from ...models.support import delta, fragment, sse
-from ...support import QUICK_PROCESS
+from ...support import QUICK_START_AND_EXIT
 
 PATIENCE = 120  # Seconds. Only a failing test waits for them.
 TOOLS = "tests.cli.chat.toys:everything"
-THRIFT = f"{QUICK_PROCESS}; sys.modules['genai_prices'] = None"  # Loading the prices is slow.
+# Loading the prices is slow too.
+THRIFT = f"{QUICK_START_AND_EXIT}; sys.modules['genai_prices'] = None"
 ROOT = os.path.abspath(f"{__file__}/../../../..")
 
 

@@ -17,7 +17,7 @@ from trio_agent import Agent, Attachment, tool
 from trio_agent.errors import UsageError
 from trio_agent.testing import ScriptedModel, Turn
 
-from ...support import QUICK_PROCESS
+from ...support import QUICK_START_AND_EXIT
 from .. import call, call_each
 from ..test_results import IMAGE, Page, returning
 from .test_arguments import Box, taking
@@ -254,4 +254,4 @@ model = ScriptedModel([Turn(calls=[trio_agent.ToolCall("a", "f")]), Turn()])
 trio.run(trio_agent.Agent(model, tools=[f]).run, "hi")
 assert not {"pydantic", "annotated_types", "numpy", "pandas"} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", QUICK_PROCESS + code], check=True)
+    subprocess.run([sys.executable, "-c", QUICK_START_AND_EXIT + code], check=True)
