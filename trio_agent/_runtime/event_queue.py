@@ -48,8 +48,8 @@ class EventQueue:
     is unread: progress always, and a sub-agent's deltas once the queue is full. In a `Runner`
     there may be no reader at all, so the model's own deltas are joined in the same way.
 
-    A *discarder* is a task in `Reply.wait()`. Nothing is unread while one is asleep: either no
-    event is queued, or it wakes with the readers and drops what they leave.
+    A *discarder* is a task in `Reply.wait()`. While one is asleep, an event is queued only if a
+    reader is waiting too. Then both wake, and the discarder drops what the reader has not taken.
     """
 
     def __init__(
@@ -163,7 +163,9 @@ class EventQueue:
         deltas can put a prompt reader a whole buffer behind.
         """
         if self._discarders:
-            # Nothing is queued, but an observer may have woken a task, such as a parent's reader.
+            # Under `Reply.wait()` the queue is empty, so the loop below would not yield. But an
+            # observer may have woken a task that wants to stop this reply, such as the reader of
+            # a sub-agent's parent. That task needs a turn before the next tool or request starts.
             await trio.lowlevel.checkpoint()
         idle_steps = 0
         while 0 < len(self._unread) <= 2 * BUFFER and idle_steps < _STEPS_PER_EVENT:

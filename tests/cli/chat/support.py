@@ -20,7 +20,7 @@ from ...support import QUICK_START_AND_EXIT
 
 PATIENCE = 120  # Seconds. Only a failing test waits for them.
 TOOLS = "tests.cli.chat.toys:everything"
-# Loading the prices is slow too.
+# A first line for a chat process. It also hides the table of prices, which is slow to load.
 THRIFT = f"{QUICK_START_AND_EXIT}; sys.modules['genai_prices'] = None"
 ROOT = os.path.abspath(f"{__file__}/../../../..")
 
